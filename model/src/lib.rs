@@ -1,0 +1,3 @@
+//! Models for `nvinfer`.
+
+#![forbid(unsafe_code)]

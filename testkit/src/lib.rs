@@ -1,0 +1,100 @@
+//! A test harness in which a test can find out that the machine lacks something, and is then
+//! reported as skipped instead of passed.
+//!
+//! A test target sets `harness = false`, writes each test as `fn name() -> Outcome`, and lists
+//! them in [`main!`]. `let corpus = corpus()?;` skips the test where there is no corpus.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use libtest_mimic::Trial;
+use libtest_mimic::{Arguments, Completion};
+
+/// Why a test ended early.
+#[derive(Debug)]
+pub enum Stop {
+    /// The machine lacks what the test needs.
+    Skip(String),
+    /// The test met an error.
+    Fail(String),
+}
+
+impl<E: std::error::Error> From<E> for Stop {
+    fn from(error: E) -> Self {
+        let causes = std::iter::successors(error.source(), |cause| cause.source());
+        Stop::Fail(causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}")))
+    }
+}
+
+/// What a test, or a step of one, returns.
+pub type Outcome<T = ()> = Result<T, Stop>;
+
+/// Skips the test, saying what it needs.
+pub fn skip<T>(needs: impl Into<String>) -> Outcome<T> {
+    Err(Stop::Skip(needs.into()))
+}
+
+/// Makes one named test.
+pub fn trial(name: impl Into<String>, test: impl FnOnce() -> Outcome + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, move || match test() {
+        Ok(()) => Ok(Completion::Completed),
+        Err(Stop::Skip(needs)) => Ok(Completion::ignored_with(format!("skipped: needs {needs}"))),
+        Err(Stop::Fail(error)) => Err(error.into()),
+    })
+}
+
+/// Runs the tests that the command line selects, and exits.
+pub fn run(trials: Vec<Trial>) -> ! {
+    libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+/// Turns test functions into a `Vec<Trial>`.
+#[macro_export]
+macro_rules! trials {
+    ($($test:path),* $(,)?) => {
+        vec![$($crate::trial(stringify!($test), $test)),*]
+    };
+}
+
+/// Defines `main` for a test target from its test functions.
+#[macro_export]
+macro_rules! main {
+    ($($test:path),* $(,)?) => {
+        fn main() {
+            $crate::run($crate::trials![$($test),*])
+        }
+    };
+}
+
+/// The folder of third-party models and photos: `NVINFER_CORPUS`, or `../shared/corpus` beside
+/// the workspace. Their licences keep them out of the repository.
+pub fn corpus() -> Outcome<PathBuf> {
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus");
+    let folder = env::var_os("NVINFER_CORPUS").map_or_else(beside, PathBuf::from);
+    if folder.is_dir() { Ok(folder) } else { skip("the corpus (NVINFER_CORPUS)") }
+}
+
+/// A Python that can import `modules`: `NVINFER_TEST_PYTHON`, or `python3`.
+pub fn python(modules: &[&str]) -> Outcome<Command> {
+    let program = env::var_os("NVINFER_TEST_PYTHON").unwrap_or_else(|| "python3".into());
+    let modules = modules.join(", ");
+    let probe = Command::new(&program).args(["-c", &format!("import {modules}")]).output();
+    if probe.is_ok_and(|output| output.status.success()) {
+        Ok(Command::new(program))
+    } else {
+        skip(format!("a Python with {modules} (NVINFER_TEST_PYTHON)"))
+    }
+}
+
+/// `‖actual − expected‖ / ‖expected‖`. It is infinite for a NaN, so that no bound accepts one.
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
+    assert_eq!(actual.len(), expected.len(), "the tensors differ in length");
+    let (mut difference, mut norm) = (0.0, 0.0);
+    for (&actual, &expected) in actual.iter().zip(expected) {
+        difference += (f64::from(actual) - f64::from(expected)).powi(2);
+        norm += f64::from(expected).powi(2);
+    }
+    let error = if difference == 0.0 { 0.0 } else { (difference / norm).sqrt() };
+    if error.is_nan() { f64::INFINITY } else { error }
+}
