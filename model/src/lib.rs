@@ -1,3 +1,45 @@
-//! Models for `nvinfer`.
+//! Networks for `nvinfer`, with no TensorRT and no GPU: tensors, ONNX graphs, importers, the passes
+//! that prepare a graph for the builder, and a CPU reference.
+//!
+//! | feature | gives |
+//! |---|---|
+//! | none | [`Tensor`], [`DataType`] and [`TensorInfo`] |
+//! | `graph` (default) | `Model`, `GraphBuilder`, the importers and the passes |
+//! | `reference` | `Reference`, which runs a model on the CPU |
+//! | `npy` | NumPy's `.npy` and `.npz` files |
+//! | `zoo` | well-known networks, built from their published weights |
 
 #![forbid(unsafe_code)]
+
+#[cfg(target_endian = "big")]
+compile_error!("tensors are kept as little-endian bytes, as on every machine that runs TensorRT");
+
+mod data_type;
+mod error;
+#[cfg(any(feature = "graph", feature = "npy"))]
+mod file;
+mod info;
+mod tensor;
+
+pub use half::{bf16, f16};
+
+pub use crate::data_type::{DataType, Element};
+pub use crate::error::{Error, Result};
+pub use crate::info::{Dim, TensorInfo};
+pub use crate::tensor::Tensor;
+
+#[cfg(feature = "graph")]
+mod builder;
+#[cfg(feature = "graph")]
+mod model;
+#[cfg(feature = "graph")]
+mod names;
+#[cfg(feature = "graph")]
+mod onnx;
+
+#[cfg(feature = "graph")]
+pub use crate::{
+    builder::{GraphBuilder, NodeBuilder, Value, Window},
+    model::{Model, Summary},
+    onnx::AttributeValue,
+};

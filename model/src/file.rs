@@ -1,0 +1,54 @@
+//! Reading whole files, and writing them so that no part of one is ever seen.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::{Error, Result};
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|error| Error::Read { path: path.to_owned(), error })
+}
+
+/// The folder that holds `path`.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A complete file under a temporary name. It is deleted unless it is committed.
+pub(crate) struct Staged {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Staged {
+    pub(crate) fn write(
+        path: &Path,
+        contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+    ) -> Result<Self> {
+        let stage = || {
+            // Renaming would replace a device or a pipe instead of writing to it.
+            if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+                return Err(io::Error::other("it exists and is not a regular file"));
+            }
+            // Opened by hand, so that its permissions are those of any new file.
+            let file = tempfile::Builder::new()
+                .prefix(".nvinfer-")
+                .make_in(folder_of(path), |temporary| File::create_new(temporary))?;
+            let mut writer = BufWriter::new(file.as_file());
+            contents(&mut writer)?;
+            writer.flush()?;
+            drop(writer);
+            file.as_file().sync_all()?;
+            Ok(Self { file, path: path.to_owned() })
+        };
+        stage().map_err(|error| Error::Write { path: path.to_owned(), error })
+    }
+
+    pub(crate) fn commit(self) -> Result<()> {
+        let Self { file, path } = self;
+        file.persist(&path).map(drop).map_err(|failure| Error::Write { path, error: failure.error })
+    }
+}
