@@ -130,6 +130,11 @@ pub enum Error {
         reason: String,
     },
 
+    /// A file could not be imported.
+    #[cfg(feature = "graph")]
+    #[error(transparent)]
+    Import(#[from] crate::ImportError),
+
     /// The CPU reference could not load or run the model.
     #[error("the CPU reference failed: {0}")]
     Reference(String),

@@ -31,6 +31,8 @@ pub use crate::tensor::Tensor;
 #[cfg(feature = "graph")]
 mod builder;
 #[cfg(feature = "graph")]
+mod import;
+#[cfg(feature = "graph")]
 mod model;
 #[cfg(feature = "graph")]
 mod names;
@@ -40,6 +42,7 @@ mod onnx;
 #[cfg(feature = "graph")]
 pub use crate::{
     builder::{GraphBuilder, NodeBuilder, Value, Window},
+    import::{FileKind, ImportError, ImportOptions, UffOrder},
     model::{Model, Summary},
     onnx::AttributeValue,
 };

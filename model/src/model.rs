@@ -40,7 +40,7 @@ impl Model {
         Self::decode(bytes.into().into(), None)
     }
 
-    fn decode(bytes: Bytes, path: Option<&Path>) -> Result<Self> {
+    pub(crate) fn decode(bytes: Bytes, path: Option<&Path>) -> Result<Self> {
         let invalid = |reason: String| Error::Format {
             path: path.map(Path::to_owned),
             expected: "an ONNX model",
