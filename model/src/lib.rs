@@ -46,3 +46,13 @@ pub use crate::{
     model::{Model, Summary},
     onnx::AttributeValue,
 };
+
+#[cfg(feature = "npy")]
+pub mod npy;
+#[cfg(feature = "reference")]
+mod reference;
+#[cfg(feature = "zoo")]
+pub mod zoo;
+
+#[cfg(feature = "reference")]
+pub use crate::reference::Reference;

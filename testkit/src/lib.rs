@@ -5,6 +5,7 @@
 //! them in [`main!`]. `let corpus = corpus()?;` skips the test where there is no corpus.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -97,4 +98,38 @@ pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     }
     let error = if difference == 0.0 { 0.0 } else { (difference / norm).sqrt() };
     if error.is_nan() { f64::INFINITY } else { error }
+}
+
+/// A downloaded file, such as `resnet18.safetensors`, in the folder `NVINFER_TEST_ASSETS`.
+pub fn asset(name: &str) -> Outcome<PathBuf> {
+    let path = env::var_os("NVINFER_TEST_ASSETS").map(|folder| Path::new(&folder).join(name));
+    path.filter(|path| path.is_file())
+        .map_or_else(|| skip(format!("{name} (NVINFER_TEST_ASSETS)")), Ok)
+}
+
+/// Runs a Python script that needs `modules`, and gives what it printed. Scripts are embedded in
+/// the test binary, so that it works on a machine with no checkout.
+pub fn run_python(
+    modules: &[&str],
+    script: &str,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> Outcome<String> {
+    let output = python(modules)?.args(["-c", script]).args(arguments).output()?;
+    if !output.status.success() {
+        return Err(Stop::Fail(String::from_utf8_lossy(&output.stderr).into_owned()));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Checks the ONNX file `model` with `onnx.checker`, runs it in onnxruntime on the `.npz` file
+/// `inputs`, and writes its outputs to the `.npz` file `outputs`. An input's array is named after
+/// it, or is `in/NAME` as in the corpus.
+pub fn onnxruntime(model: &Path, inputs: &Path, outputs: &Path) -> Outcome {
+    onnxruntime_all([[model, inputs, outputs]])
+}
+
+/// [`onnxruntime`] for several `[model, inputs, outputs]`, starting Python only once.
+pub fn onnxruntime_all(jobs: impl IntoIterator<Item = [impl AsRef<OsStr>; 3]>) -> Outcome {
+    let script = include_str!("run_onnx.py");
+    run_python(&["numpy", "onnx", "onnxruntime"], script, jobs.into_iter().flatten()).map(drop)
 }
