@@ -4,6 +4,8 @@
 //! A test target sets `harness = false`, writes each test as `fn name() -> Outcome`, and lists
 //! them in [`main!`]. `let corpus = corpus()?;` skips the test where there is no corpus.
 
+pub mod uff;
+
 use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
