@@ -38,6 +38,8 @@ mod model;
 mod names;
 #[cfg(feature = "graph")]
 mod onnx;
+#[cfg(feature = "graph")]
+mod uff;
 
 #[cfg(feature = "graph")]
 pub use crate::{
@@ -45,6 +47,7 @@ pub use crate::{
     import::{FileKind, ImportError, ImportOptions, UffOrder},
     model::{Model, Summary},
     onnx::AttributeValue,
+    uff::UffNode,
 };
 
 #[cfg(feature = "npy")]

@@ -54,6 +54,10 @@ fn import(source: &Source, on_disk: Option<&Path>, options: &ImportOptions) -> R
             refuse(options.caffe_only().or(options.uff_only()))?;
             onnx(source, on_disk, options)
         }
+        FileKind::Uff => {
+            refuse(options.caffe_only())?;
+            crate::uff::import(source, options)
+        }
         _ => Err(ImportError::wrong_file(path, *kind, "an ONNX, Caffe or UFF model").into()),
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-/// The layout in which a UFF model's four-axis inputs are given.
+/// The layout in which a UFF model's inputs of four or more axes are given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum UffOrder {
@@ -25,6 +25,7 @@ pub struct ImportOptions {
     pub(crate) outputs: Vec<String>,
     pub(crate) random_weights: Option<u64>,
     pub(crate) uff_order: Option<UffOrder>,
+    pub(crate) uff_operations: crate::uff::Registry,
 }
 
 #[derive(Clone)]
@@ -96,7 +97,10 @@ impl ImportOptions {
 
     /// The first option in use that only UFF models take.
     pub(super) fn uff_only(&self) -> Option<&'static str> {
-        let used = [(self.uff_order.is_some(), "a UFF input order")];
+        let used = [
+            (self.uff_order.is_some(), "a UFF input order"),
+            (!self.uff_operations.is_empty(), "a UFF operation"),
+        ];
         used.into_iter().find_map(|(used, option)| used.then_some(option))
     }
 
