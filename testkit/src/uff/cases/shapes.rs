@@ -128,6 +128,10 @@ fn picks(list: &mut List) {
     ] {
         list.on_image(&format!("strided_slice_{name}"), |net, x| net.slice(x, text));
     }
+    list.on_image("strided_slice_after_softmax", |net, x| {
+        let x = net.softmax(x, "N+C");
+        net.slice(&x, ":, :, :, ::2")
+    });
     list.on_image("strided_slice_folded", |net, x| {
         let constant = net.weights(&[2, 15, 5]);
         let constant = net.slice(&constant, "1, -2::-2, 1:4");
