@@ -33,11 +33,15 @@ mod builder;
 #[cfg(feature = "graph")]
 mod import;
 #[cfg(feature = "graph")]
+mod infer;
+#[cfg(feature = "graph")]
 mod model;
 #[cfg(feature = "graph")]
 mod names;
 #[cfg(feature = "graph")]
 mod onnx;
+#[cfg(feature = "graph")]
+mod passes;
 #[cfg(feature = "graph")]
 mod uff;
 
@@ -47,6 +51,7 @@ pub use crate::{
     import::{FileKind, ImportError, ImportOptions, UffOrder},
     model::{Model, Summary},
     onnx::AttributeValue,
+    passes::{Fp16Report, KeepReason, KeptNode},
     uff::UffNode,
 };
 

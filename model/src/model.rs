@@ -11,7 +11,7 @@ use bytes::Bytes;
 use crate::file::{self, Staged};
 use crate::onnx::external::{self, DataFile};
 use crate::onnx::{self, Message, ModelProto, ValueInfo, Weight};
-use crate::{DataType, Error, Result, TensorInfo};
+use crate::{DataType, Error, FileKind, Result, TensorInfo};
 
 /// The most that protobuf's readers accept in one message.
 const MAX_MESSAGE: u64 = i32::MAX as u64;
@@ -49,7 +49,13 @@ impl Model {
         let mut proto = ModelProto::decode(bytes.clone())
             .map_err(|error| error.to_string())
             .and_then(complete)
-            .map_err(invalid)?;
+            .map_err(|reason| match FileKind::of(&bytes) {
+                FileKind::Onnx | FileKind::Unknown => invalid(reason),
+                kind => {
+                    let advice = kind.advice().map(|advice| format!("; {advice}"));
+                    invalid(format!("it is {kind}{}", advice.unwrap_or_default()))
+                }
+            })?;
         let external = external::load(&mut proto, path)?;
         for weight in proto.weights().filter(|weight| weight.data_type() != DataType::Other) {
             weight.data().map_err(|error| invalid(error.to_string()))?;

@@ -23,7 +23,6 @@ pub fn resnet18(weights: &[u8]) -> Result<Model> {
     let weight = net.parameter("fc.weight", &[CLASSES, FEATURES])?;
     let bias = net.parameter("fc.bias", &[CLASSES])?;
     let logits = net.graph.linear(pooled, weight, Some(bias));
-    net.graph.declare(logits, DataType::F32, [1, CLASSES]);
     net.graph.output("logits", logits);
     net.graph.finish()
 }
@@ -44,7 +43,6 @@ pub fn resnet18_fcn(weights: &[u8], height: usize, width: usize) -> Result<Model
     let weight = net.graph.constant("fc.weight", weight.reshape([CLASSES, FEATURES, 1, 1])?);
     let bias = net.parameter("fc.bias", &[CLASSES])?;
     let scores = net.graph.conv(features, weight, Some(bias), &Window::new([1, 1]));
-    net.graph.declare(scores, DataType::F32, [1, CLASSES, height.div_ceil(32), width.div_ceil(32)]);
     net.graph.output("scores", scores);
     net.graph.finish()
 }

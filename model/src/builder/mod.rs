@@ -2,13 +2,16 @@
 
 mod layers;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
 pub use self::layers::Window;
+use crate::infer::Facts;
 use crate::names::Names;
 use crate::onnx::{self, Graph, ModelProto, Node, Opset, ValueInfo, Weight};
+use crate::passes::interface;
 use crate::{AttributeValue, DataType, Dim, Error, Model, Result, Tensor, TensorInfo};
 
 /// A tensor of the graph that a [`GraphBuilder`] is building.
@@ -213,11 +216,16 @@ impl GraphBuilder {
             Some((data_type, shape)) => {
                 ValueInfo::new(&TensorInfo::new(name(value), *data_type, Some(shape.clone())))
             }
-            None => ValueInfo::new(&TensorInfo::new(name(value), DataType::F32, None)),
+            None => ValueInfo { name: name(value), ..ValueInfo::default() },
         };
         let mut graph = Graph { name: "main".to_owned(), ..Graph::default() };
         graph.inputs = self.inputs.iter().copied().map(describe).collect();
         graph.outputs = self.outputs.iter().copied().map(describe).collect();
+        let outputs: HashSet<Value> = self.outputs.iter().copied().collect();
+        let inner = self.nodes.iter().flat_map(|pending| pending.outputs.iter().copied());
+        let declared =
+            inner.filter(|v| self.slots[v.index].declared.is_some() && !outputs.contains(v));
+        graph.value_info = declared.map(describe).collect();
         for (value, weight) in self.weights {
             let weight = Weight { name: name(value), ..weight };
             weight.data()?;
@@ -236,6 +244,7 @@ impl GraphBuilder {
             node.outputs = outputs.into_iter().map(name).collect();
             graph.nodes.push(node);
         }
+        infer_outputs(&mut graph)?;
         Ok(Model::from_proto(ModelProto {
             ir_version: onnx::ir_version_for(onnx::standard_opset(&self.opsets).unwrap_or(0)),
             producer_name: Some(Bytes::from_static(b"nvinfer")),
@@ -285,6 +294,20 @@ impl GraphBuilder {
         }
         self.slots.get_mut(value.index)
     }
+}
+
+fn infer_outputs(graph: &mut Graph) -> Result<()> {
+    if graph.outputs.iter().all(|output| output.kind.is_some()) {
+        return Ok(());
+    }
+    let mut facts = Facts::start(graph, None);
+    for node in &graph.nodes {
+        facts.add_node(node).map_err(|reason| node.refusal("build the graph", reason))?;
+    }
+    for output in graph.outputs.iter_mut().filter(|output| output.kind.is_none()) {
+        *output = interface::describe(&facts, &output.name)?;
+    }
+    Ok(())
 }
 
 /// A node that is not yet part of its graph.

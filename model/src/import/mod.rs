@@ -63,8 +63,11 @@ fn import(source: &Source, on_disk: Option<&Path>, options: &ImportOptions) -> R
 }
 
 fn onnx(source: &Source, on_disk: Option<&Path>, options: &ImportOptions) -> Result<Model> {
-    if !(options.inputs.is_empty() && options.outputs.is_empty()) {
-        return Err(ImportError::option(&source.path, "ONNX takes no inputs or outputs").into());
+    let mut model = Model::decode(source.bytes.clone(), on_disk)?;
+    // Shapes are checked last, against only the part of the graph that is wanted.
+    if !options.outputs.is_empty() {
+        model.select_outputs(&options.outputs.iter().map(String::as_str).collect::<Vec<_>>())?;
     }
-    Model::decode(source.bytes.clone(), on_disk)
+    model.set_input_shapes(options.inputs.iter().map(|(name, shape)| (&**name, &**shape)))?;
+    Ok(model)
 }

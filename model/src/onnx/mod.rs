@@ -6,6 +6,7 @@
 mod attribute;
 pub(crate) mod external;
 mod graph;
+pub(crate) mod ops;
 mod weight;
 mod wire;
 
