@@ -1,5 +1,6 @@
 //! Running a model on the CPU.
 
+mod sigmoid;
 mod tract;
 
 use std::fmt;

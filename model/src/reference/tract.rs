@@ -51,7 +51,8 @@ impl Plan {
     pub(super) fn new(model: &Model, inputs: &[&Tensor]) -> Result<Self> {
         let bytes = model.to_onnx_bytes()?;
         guarded(|| {
-            let onnx = tract_onnx::onnx().with_ignore_value_info(true);
+            let mut onnx = tract_onnx::onnx().with_ignore_value_info(true);
+            super::sigmoid::register(&mut onnx);
             let onnx = onnx.with_ignore_output_shapes(true).with_ignore_output_types(true);
             let mut graph = onnx.model_for_read(&mut bytes.as_slice())?;
             for (index, input) in inputs.iter().enumerate() {
