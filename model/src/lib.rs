@@ -31,6 +31,8 @@ pub use crate::tensor::Tensor;
 #[cfg(feature = "graph")]
 mod builder;
 #[cfg(feature = "graph")]
+pub mod caffe;
+#[cfg(feature = "graph")]
 mod import;
 #[cfg(feature = "graph")]
 mod infer;

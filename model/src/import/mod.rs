@@ -58,6 +58,15 @@ fn import(source: &Source, on_disk: Option<&Path>, options: &ImportOptions) -> R
             refuse(options.caffe_only())?;
             crate::uff::import(source, options)
         }
+        FileKind::Prototxt | FileKind::Caffemodel => {
+            refuse(options.uff_only())?;
+            crate::caffe::import(source, options)
+        }
+        // With Caffe's options, this is a definition that is broken before its first layer.
+        FileKind::Text if options.caffe_only().is_some() => {
+            refuse(options.uff_only())?;
+            crate::caffe::import(source, options)
+        }
         _ => Err(ImportError::wrong_file(path, *kind, "an ONNX, Caffe or UFF model").into()),
     }
 }

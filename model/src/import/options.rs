@@ -24,6 +24,7 @@ pub struct ImportOptions {
     pub(crate) inputs: Vec<(String, Vec<usize>)>,
     pub(crate) outputs: Vec<String>,
     pub(crate) random_weights: Option<u64>,
+    pub(crate) caffe_layers: crate::caffe::CustomLayers,
     pub(crate) uff_order: Option<UffOrder>,
     pub(crate) uff_operations: crate::uff::Registry,
 }
@@ -91,6 +92,7 @@ impl ImportOptions {
         let used = [
             (self.weights.is_some(), "a weights file"),
             (self.random_weights.is_some(), "random weights"),
+            (!self.caffe_layers.is_empty(), "custom Caffe layers"),
         ];
         used.into_iter().find_map(|(used, option)| used.then_some(option))
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::limits::MAX_FILE_BYTES;
-use super::wire::WireError;
+use super::wire::{self, WireError};
 use super::{FileKind, ImportError};
 use crate::{Error, Result};
 
@@ -39,6 +39,11 @@ impl Source {
         let bytes = read().map_err(|error| Error::Read { path: path.to_owned(), error })?;
         let too_long = || ImportError::invalid(path, "it is over the limit of 2 GiB for one file");
         Ok(Self::new(path, bytes.ok_or_else(too_long)?.into()))
+    }
+
+    /// Checks that the outermost fields of a protocol buffer fill the file exactly.
+    pub(crate) fn check_framing(&self) -> Result<(), ImportError> {
+        wire::fields(&self.bytes).find_map(Result::err).map_or(Ok(()), |e| Err(self.damaged(e)))
     }
 
     /// The error for a file whose outermost fields cannot be walked.
