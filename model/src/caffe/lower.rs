@@ -101,7 +101,7 @@ impl Lowerer<'_> {
         let (taken, stored) = (layer.taken, layer.stored.len());
         // A layer without weights may have the name of one with.
         if taken > 0 {
-            ensure!(stored <= taken, "it takes {taken} blobs, but its weights are {stored}");
+            ensure!(stored <= taken, "it takes {taken} blobs, but has {stored}");
             self.store.claim(definition.name)?;
         }
         let (made, listed) = (tops.len(), step.tops.len());

@@ -205,7 +205,7 @@ fn by_fields(bytes: &[u8]) -> FileKind {
         [Number(1), Number(2), Number(3), ..] | [Number(2), Number(3), Number(4), ..] => {
             FileKind::Binaryproto
         }
-        [Bytes(5), ..] | [Bytes(7), Bytes(5 | 8 | 12), ..] | [Bytes(7), Number(10), ..] => {
+        [Bytes(5), ..] | [Bytes(7), Bytes(5 | 8 | 12), ..] | [Bytes(7), Number(5 | 8 | 10), ..] => {
             FileKind::Binaryproto
         }
         [Number(1), Bytes(2), Bytes(3), Bytes(3), ..] => FileKind::SolverState,

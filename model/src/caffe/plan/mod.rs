@@ -28,6 +28,8 @@ pub(super) struct Version<'a> {
     /// Whether an output depends on it.
     pub needed: bool,
     read: bool,
+    /// Whether a loss or an accuracy reads it.
+    scored: bool,
     /// Whether it depends on an input.
     live: bool,
 }
@@ -37,6 +39,8 @@ pub(super) enum Origin {
     Computed,
     /// It is no error until an output depends on it: a training file's labels never do.
     Missing(Fault),
+    /// A loss, an accuracy, or something made from them.
+    Score,
 }
 
 pub(super) struct Step<'a> {
@@ -86,7 +90,14 @@ impl<'a> Plan<'a> {
 
     fn write(&mut self, name: &'a str, origin: Origin, live: bool) -> Id {
         self.latest.insert(name, self.versions.len());
-        self.versions.push(Version { name, origin, live, needed: false, read: false });
+        self.versions.push(Version {
+            name,
+            origin,
+            live,
+            needed: false,
+            read: false,
+            scored: false,
+        });
         self.versions.len() - 1
     }
 
@@ -120,6 +131,9 @@ impl<'a> Plan<'a> {
             }
             bottoms.push(self.latest[name]);
         }
+        let after_score =
+            bottoms.iter().any(|&id| matches!(self.versions[id].origin, Origin::Score));
+        let role = if after_score { Role::Training } else { role };
         let feeds = if matches!(role, Role::Feed) { feeds::tops(layer)? } else { Vec::new() };
         let live = bottoms.iter().any(|&id| self.versions[id].live);
         let mut tops = Vec::new();
@@ -131,16 +145,15 @@ impl<'a> Plan<'a> {
             }
             match role {
                 Role::Feed => self.feed(&feeds[index], Some(layer), options),
-                Role::Training => {
-                    let fault = layer.blame(format!("{name:?} is computed only in training"));
-                    self.write(name, Origin::Missing(fault), false);
-                }
+                Role::Training => drop(self.write(name, Origin::Score, false)),
                 Role::Compute => tops.push(self.write(name, Origin::Computed, live)),
             }
         }
         if matches!(role, Role::Compute) {
             bottoms.iter().for_each(|&id| self.versions[id].read = true);
             self.steps.push(Step { layer, bottoms, tops });
+        } else {
+            bottoms.iter().for_each(|&id| self.versions[id].scored = true);
         }
         Ok(())
     }
@@ -185,9 +198,11 @@ impl<'a> Plan<'a> {
             matches!(self.versions[id], Version { origin: Origin::Computed, read: false, .. })
                 && self.is_last(id)
         });
-        // With no live output, keeping the others leads to the input that is missing.
-        let (live, dead): (Vec<_>, Vec<_>) = unread.partition(|&id| self.versions[id].live);
-        let defaults = if live.is_empty() { dead } else { live };
+        // What a loss reads and no input feeds is a label. If all look so, an input is missing,
+        // and keeping them leads to the error that says which.
+        let (labels, others): (Vec<_>, Vec<_>) =
+            unread.partition(|&id| self.versions[id].scored && !self.versions[id].live);
+        let defaults = if others.is_empty() { labels } else { others };
         for name in &options.outputs {
             let Some(&id) = self.latest.get(name.as_str()) else {
                 let layer = self.steps.iter().find(|step| step.layer.name == name);
@@ -229,6 +244,12 @@ impl<'a> Plan<'a> {
         for version in versions.iter_mut().filter(|version| version.needed) {
             match std::mem::replace(&mut version.origin, Origin::Computed) {
                 Origin::Missing(fault) => return Err(fault),
+                Origin::Score => {
+                    return Err(Fault::option(format!(
+                        "{:?} exists only in training",
+                        version.name
+                    )));
+                }
                 origin => version.origin = origin,
             }
         }
