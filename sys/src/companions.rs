@@ -1,0 +1,142 @@
+//! The libraries beside TensorRT's main one, each loaded on first use: parsers and plugins.
+
+use std::error::Error as _;
+use std::ffi::{c_char, c_void};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
+
+use crate::error::accepted;
+use crate::{Delete, Edition, ICaffeParser, ILogger, INetworkDefinition, IParser, IUffParser};
+use crate::{Library, LoadError, Method, Owned, Result, search};
+
+/// A loaded file, with errors that name it.
+pub(crate) struct SharedObject {
+    path: PathBuf,
+    handle: unix::Library,
+}
+
+fn refused(path: &Path, error: &libloading::Error) -> LoadError {
+    let reason = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+    LoadError::Open { path: path.to_owned(), reason }
+}
+
+impl SharedObject {
+    pub fn open(path: PathBuf) -> Result<Self, LoadError> {
+        // SAFETY: loading runs the file's initialisers. A file that is installed under the name of
+        // one of NVIDIA's libraries is trusted to be that library, as it would be by the linker.
+        match unsafe { unix::Library::open(Some(&path), RTLD_LAZY | RTLD_LOCAL) } {
+            Ok(handle) => Ok(SharedObject { path, handle }),
+            Err(error) => Err(refused(&path, &error)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// # Safety
+    /// `F` is the function's type, and is not used after `self` is dropped.
+    pub unsafe fn symbol<F: Copy>(&self, name: &str) -> Result<F, LoadError> {
+        // SAFETY: the caller vouches for the type.
+        let symbol = unsafe { self.handle.get::<F>(name) };
+        symbol.map(|symbol| *symbol).map_err(|error| refused(&self.path, &error))
+    }
+}
+
+type Lazy = OnceLock<Result<SharedObject, LoadError>>;
+
+#[derive(Default)]
+pub(crate) struct Companions {
+    onnx: Lazy,
+    legacy_parsers: Lazy,
+    plugins: Lazy,
+}
+
+impl Library {
+    /// Loads `STEM.so.MAJOR` from the main library's folder, or else from the system's path.
+    fn companion<'a>(&self, cell: &'a Lazy, stem: &str) -> Result<&'a SharedObject, LoadError> {
+        let open = || {
+            let name = format!("{stem}.so.{}", self.version().major);
+            let beside = search::children(&self.folder(), &name).pop();
+            SharedObject::open(beside.unwrap_or_else(|| name.into()))
+        };
+        cell.get_or_init(open).as_ref().map_err(LoadError::clone)
+    }
+
+    fn plugin_library(&self) -> Result<&SharedObject, LoadError> {
+        self.companion(&self.companions.plugins, "libnvinfer_plugin")
+    }
+
+    fn parser_library<'a>(&self, cell: &'a Lazy, stem: &str) -> Result<&'a SharedObject, LoadError> {
+        if self.version().edition == Edition::Standard {
+            // A parser may link the plugins without knowing their folder. If it needs them and
+            // they fail to load, its own error says so.
+            let _ = self.plugin_library();
+        }
+        self.companion(cell, stem)
+    }
+
+    /// `nvonnxparser::createParser`.
+    ///
+    /// # Safety
+    /// `network` is live for as long as the parser. The parser owns the weights that it adds, so it
+    /// must be kept until the network is built.
+    pub unsafe fn create_onnx_parser(
+        &'static self,
+        network: *mut INetworkDefinition,
+    ) -> Result<Owned<IParser>> {
+        type Factory = unsafe extern "C" fn(*mut INetworkDefinition, *mut ILogger, i32) -> *mut c_void;
+        let stem = match self.version().edition {
+            Edition::Standard => "libnvonnxparser",
+            Edition::Rtx => "libtensorrt_onnxparser_rtx",
+        };
+        let object = self.parser_library(&self.companions.onnx, stem)?;
+        // SAFETY: these are the functions' signatures, and the factory returns null or a parser.
+        unsafe {
+            let version = object.symbol::<unsafe extern "C" fn() -> i32>("getNvOnnxParserVersion")?();
+            let factory = object.symbol::<Factory>("createNvOnnxParser_INTERNAL")?;
+            Owned::new(self, factory(network, self.logger(), version).cast())
+        }
+    }
+
+    /// `nvcaffeparser1::createCaffeParser`, before TensorRT 10.
+    pub fn create_caffe_parser(&'static self) -> Result<Owned<ICaffeParser>> {
+        self.legacy_parser(Method::ICaffeParser_parse, "createNvCaffeParser_INTERNAL")
+    }
+
+    /// `nvuffparser::createUffParser`, before TensorRT 10.
+    pub fn create_uff_parser(&'static self) -> Result<Owned<IUffParser>> {
+        self.legacy_parser(Method::IUffParser_parse, "createNvUffParser_INTERNAL")
+    }
+
+    fn legacy_parser<T: Delete>(&'static self, parse: Method, factory: &str) -> Result<Owned<T>> {
+        self.entry(parse)?;
+        let object = self.parser_library(&self.companions.legacy_parsers, "libnvparsers")?;
+        // SAFETY: both factories have this signature, and return null or a new `T`.
+        unsafe {
+            let parser = object.symbol::<unsafe extern "C" fn() -> *mut c_void>(factory)?();
+            Owned::new(self, parser.cast())
+        }
+    }
+
+    /// `initLibNvInferPlugins`: registers NVIDIA's stock plugins. Repeating it does no harm.
+    pub fn register_stock_plugins(&'static self) -> Result<()> {
+        type Register = unsafe extern "C" fn(*mut ILogger, *const c_char) -> bool;
+        let object = self.plugin_library()?;
+        // SAFETY: this is the function's signature, and the logger is never freed.
+        accepted(unsafe { object.symbol::<Register>("initLibNvInferPlugins")?(self.logger(), c"".as_ptr()) })
+    }
+
+    /// Whether a CUDA library that TensorRT opens by one of `names` would load. `package` is its
+    /// folder in NVIDIA's wheels.
+    pub(crate) fn can_load(&self, package: &str, names: &[&str]) -> bool {
+        let folders = [self.folder(), self.folder().join("../nvidia").join(package).join("lib")];
+        names.iter().any(|name| {
+            folders.iter().any(|folder| folder.join(name).exists())
+                // Kept loaded: TensorRT is about to open it too.
+                || SharedObject::open(name.into()).map(std::mem::forget).is_ok()
+        })
+    }
+}

@@ -1,0 +1,23 @@
+//! The steps that need different calls on different versions, each as one function.
+
+mod build;
+mod io;
+
+pub use build::{Typing, create_network, drop_missing_tactic_sources, set_workspace};
+pub use io::{Io, IoTensor, activation_bytes};
+
+use std::ffi::{CStr, CString, c_char};
+
+use crate::{Error, Result};
+
+/// Copies a string that TensorRT returned. Null is [`Error::Refused`].
+///
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn copy_string(text: *const c_char) -> Result<CString> {
+    if text.is_null() {
+        return Err(Error::Refused);
+    }
+    // SAFETY: the caller vouches for it.
+    Ok(unsafe { CStr::from_ptr(text) }.to_owned())
+}

@@ -1,0 +1,201 @@
+//! The generated tables: what each TensorRT version's binary interface looks like.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use crate::api::Listing;
+use crate::types::Entry;
+use crate::{Edition, Method, Version};
+
+/// The slots, enum values and layouts of one TensorRT version, as `cargo xtask abi` wrote them.
+///
+/// Each line is a key, a space and a value, which is `-` for what the version lacks.
+#[derive(Debug)]
+pub struct Table<'a> {
+    version: Version,
+    facts: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Table<'a> {
+    /// Reads a table's text.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let mut lines = text.lines().filter(|line| !line.starts_with('#'));
+        let version = lines.next()?.strip_prefix("version ")?.parse().ok()?;
+        let facts = lines.map(|line| line.rsplit_once(' ')).collect::<Option<_>>()?;
+        Some(Table { version, facts })
+    }
+
+    /// The series that the table describes.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<&'a str> {
+        self.facts.get(key).copied().filter(|&value| value != "-")
+    }
+
+    pub(crate) fn number<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.text(key)?.parse().ok()
+    }
+
+    /// The value of an enumerator, named like `BuilderFlag::kFP16`.
+    pub fn value(&self, enumerator: &str) -> Option<i32> {
+        self.number(&format!("enum {enumerator}"))
+    }
+
+    /// The enumerator, like `kHALF`, that has `value` in the enum `name`.
+    pub fn enumerator(&self, name: &str, value: i32) -> Option<&'a str> {
+        let prefix = format!("enum {name}::");
+        let from_prefix = (std::ops::Bound::Included(&*prefix), std::ops::Bound::Unbounded);
+        self.facts
+            .range::<str, _>(from_prefix)
+            .map_while(|(&key, text)| Some((key.strip_prefix(&prefix)?, text)))
+            .find_map(|(enumerator, text)| (text.parse() == Ok(value)).then_some(enumerator))
+    }
+
+    /// Whether this version has `method`.
+    pub fn has(&self, method: Method) -> bool {
+        self.entry(method.listing()).is_some()
+    }
+
+    pub(crate) fn entry(&self, method: &Listing) -> Option<Entry> {
+        let implementation = self.number(&format!("implementation {}", method.class)).unwrap_or(0);
+        (0..).zip(method.signatures).find_map(|(signature, text)| {
+            let slot = self.number(&slot_key(method, text))?;
+            Some(Entry { implementation, slot, signature })
+        })
+    }
+
+    /// What this table states that is not so in `other`. If nothing, it can drive that version.
+    pub fn conflicts(&self, other: &Table) -> Vec<&'a str> {
+        let differs = |key: &&str| self.text(key).is_some_and(|ours| other.text(key) != Some(ours));
+        self.facts.keys().copied().filter(differs).collect()
+    }
+}
+
+fn slot_key(method: &Listing, signature: &str) -> String {
+    format!("slot {}::{} {signature}", method.class, method.name)
+}
+
+impl Table<'static> {
+    /// The tables that are built in, oldest first within each edition.
+    pub fn all() -> &'static [Table<'static>] {
+        static ALL: LazyLock<Vec<Table>> = LazyLock::new(|| {
+            let texts: &[&str] = &include!(concat!(env!("OUT_DIR"), "/tables.rs"));
+            let parse = |text| Table::parse(text).expect("a committed table is well formed");
+            let mut tables: Vec<Table> = texts.iter().copied().map(parse).collect();
+            tables.sort_by_key(Table::version);
+            tables
+        });
+        &ALL
+    }
+
+    /// The table that drives `version`.
+    ///
+    /// That is its own, or else the nearest older one, provided that all it states still holds in
+    /// the next newer one of the same major version. RTX reorders its methods between minor
+    /// versions, so it always needs its own.
+    pub fn for_version(version: Version) -> Option<&'static Table<'static>> {
+        let (version, all) = (version.series(), Table::all());
+        let index = all.iter().rposition(|table| table.version <= version)?;
+        let older = &all[index];
+        let bracketed = |newer: &Table| {
+            newer.version.edition == Edition::Standard
+                && newer.version.major == older.version.major
+                && older.conflicts(newer).is_empty()
+        };
+        (older.version == version || all.get(index + 1).is_some_and(bracketed)).then_some(older)
+    }
+
+    /// Names the versions whose table passes `test`, like `8.2 to 10.16, RTX 1.7`.
+    pub fn versions_with(test: impl Fn(&Table) -> bool) -> String {
+        let runs = Table::all()
+            .chunk_by(|a, b| a.version.edition == b.version.edition && test(a) == test(b))
+            .filter(|run| test(&run[0]))
+            .map(|run| match run {
+                [first, .., last] => {
+                    format!("{} to {}", first.version.series_name(), last.version.series_name())
+                }
+                _ => run[0].version.series_name(),
+            })
+            .collect::<Vec<_>>();
+        if runs.is_empty() { "none".into() } else { runs.join(", ") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::LISTINGS;
+
+    fn table(version: &str) -> Option<&'static Table<'static>> {
+        Table::for_version(version.parse().unwrap())
+    }
+
+    #[test]
+    fn every_table_answers_for_every_listed_signature() {
+        for table in Table::all() {
+            for method in LISTINGS {
+                for signature in method.signatures {
+                    let key = slot_key(method, signature);
+                    assert!(table.facts.contains_key(&*key), "{} lacks {key}", table.version);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_listed_method_exists_somewhere() {
+        for method in LISTINGS {
+            let exists = Table::all().iter().any(|table| table.entry(method).is_some());
+            assert!(exists, "{}::{}", method.class, method.name);
+        }
+    }
+
+    #[test]
+    fn versions_get_their_own_table_or_a_proven_older_one() {
+        let chosen = |version| table(version).map(|table| table.version.series_name());
+        for (version, series) in [
+            ("8.2.1", "8.2"),
+            ("8.4.3", "8.2"),
+            ("8.5.2", "8.5"),
+            ("8.6.2", "8.6"),
+            ("10.1.0", "10.0"),
+            ("10.7.0", "10.3"),
+            ("10.15.1", "10.13"),
+            ("11.4.0", "11.4"),
+            ("RTX 1.6.1", "RTX 1.6"),
+        ] {
+            assert_eq!(chosen(version).as_deref(), Some(series), "{version}");
+        }
+        for unknown in ["7.2.3", "8.0.1", "8.7.0", "10.17.0", "11.5.0", "12.0.0", "RTX 1.2", "RTX 1.8"] {
+            assert_eq!(chosen(unknown), None, "{unknown}");
+        }
+    }
+
+    #[test]
+    fn a_table_conflicts_with_one_that_moved_a_slot() {
+        let conflicts = table("RTX 1.4").unwrap().conflicts(table("RTX 1.5").unwrap());
+        assert!(conflicts.iter().any(|key| key.starts_with("slot ")), "{conflicts:?}");
+    }
+
+    #[test]
+    fn enum_values_are_those_of_the_version() {
+        let value = |version, name| table(version).unwrap().value(name);
+        assert_eq!(value("8.5", "BuilderFlag::kREFIT"), Some(5));
+        assert_eq!(value("10.3", "BuilderFlag::kREFIT"), Some(4));
+        assert_eq!(value("10.3", "NetworkDefinitionCreationFlag::kSTRONGLY_TYPED"), Some(1));
+        assert_eq!(value("11.4", "NetworkDefinitionCreationFlag::kSTRONGLY_TYPED"), Some(0));
+        assert_eq!(value("11.4", "BuilderFlag::kFP16"), None);
+        assert_eq!(table("8.2").unwrap().enumerator("DataType", 1), Some("kHALF"));
+        assert_eq!(table("8.2").unwrap().enumerator("DataType", 99), None);
+    }
+
+    #[test]
+    fn versions_are_named_in_runs() {
+        let levels = Method::IBuilderConfig_setBuilderOptimizationLevel;
+        assert_eq!(Table::versions_with(|table| table.has(levels)), "8.6 to 11.4, RTX 1.3 to RTX 1.7");
+        assert_eq!(Table::versions_with(|_| false), "none");
+    }
+}

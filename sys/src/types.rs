@@ -1,0 +1,99 @@
+//! The plain structs that cross into TensorRT. Their twins are in `wrapper/types.h`.
+
+#![allow(non_snake_case)]
+
+use cxx::{ExternType, kind::Trivial, type_id};
+
+/// The most dimensions that a tensor can have.
+pub const MAX_DIMS: usize = 8;
+
+/// A shape as TensorRT 8 and 9 store it. The bindings convert it to and from [`Dims64`].
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Dims32 {
+    /// The rank, or -1 for no shape.
+    pub nbDims: i32,
+    /// The extents; -1 is one that is not known yet.
+    pub d: [i32; MAX_DIMS],
+}
+
+/// A shape.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Dims64 {
+    /// The rank, or -1 for no shape.
+    pub nbDims: i32,
+    /// The extents; -1 is one that is not known yet.
+    pub d: [i64; MAX_DIMS],
+}
+
+impl Dims64 {
+    /// `None` if there are more than [`MAX_DIMS`] extents, or one does not fit.
+    pub fn new<T: TryInto<i64>>(extents: impl IntoIterator<Item = T>) -> Option<Self> {
+        let mut dims = Dims64::default();
+        for (axis, extent) in extents.into_iter().enumerate() {
+            *dims.d.get_mut(axis)? = extent.try_into().ok()?;
+            dims.nbDims += 1;
+        }
+        Some(dims)
+    }
+
+    /// The extents, or `None` for the value with which TensorRT reports a failure.
+    pub fn extents(&self) -> Option<&[i64]> {
+        self.d.get(..usize::try_from(self.nbDims).ok()?)
+    }
+}
+
+/// Where one method is in the loaded version.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Entry {
+    pub implementation: u16,
+    pub slot: u16,
+    pub signature: u16,
+}
+
+macro_rules! twins {
+    ($($rust:ty = $cpp:literal),*) => {$(
+        // SAFETY: `wrapper/types.h` defines a trivial struct with the same fields.
+        unsafe impl ExternType for $rust {
+            type Id = type_id!($cpp);
+            type Kind = Trivial;
+        }
+    )*};
+}
+
+twins!(Dims32 = "nvinfer::Dims32", Dims64 = "nvinfer::Dims64", Entry = "nvinfer::Entry");
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use super::*;
+    use crate::Table;
+
+    #[test]
+    fn layouts_match_every_table() {
+        let dims32 = [size_of::<Dims32>(), offset_of!(Dims32, nbDims), offset_of!(Dims32, d)];
+        let dims64 = [size_of::<Dims64>(), offset_of!(Dims64, nbDims), offset_of!(Dims64, d)];
+        for table in Table::all() {
+            let layout = |name| -> Option<[usize; 3]> {
+                let offset = |field| table.number(&format!("offset {name}::{field}"));
+                Some([table.number(&format!("size {name}"))?, offset("nbDims")?, offset("d")?])
+            };
+            match (layout("Dims32"), layout("Dims64")) {
+                (Some(found), None) => assert_eq!(found, dims32),
+                (None, Some(found)) => assert_eq!(found, dims64),
+                both => panic!("{}: {both:?}", table.version()),
+            }
+        }
+    }
+
+    #[test]
+    fn shapes_that_do_not_fit_are_refused() {
+        assert_eq!(Dims64::new([2, 3]).unwrap().extents(), Some(&[2, 3][..]));
+        assert!(Dims64::new([1; 9]).is_none());
+        assert!(Dims64::new([usize::MAX]).is_none());
+        assert_eq!(Dims64 { nbDims: -1, d: [0; 8] }.extents(), None);
+    }
+}

@@ -1,0 +1,150 @@
+//! Carries what happens inside callbacks, errors and panics, back to the Rust caller.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+type Panic = Box<dyn Any + Send>;
+
+/// More errors than this, from one call, add nothing.
+const MOST_ERRORS: usize = 16;
+
+#[derive(Default)]
+struct Scope {
+    errors: Vec<String>,
+    panic: Option<Panic>,
+    quiet: bool,
+}
+
+thread_local! {
+    static SCOPE: Cell<Option<Scope>> = const { Cell::new(None) };
+}
+
+/// What happened on threads that nobody watches: TensorRT's own workers.
+struct Strays {
+    /// Each with the value of [`STRAY_COUNT`] before it.
+    errors: VecDeque<(u64, String)>,
+    panic: Option<Panic>,
+}
+
+static STRAYS: Mutex<Strays> = Mutex::new(Strays { errors: VecDeque::new(), panic: None });
+/// Lets a call see that nothing strayed without taking the lock.
+static STRAY_COUNT: AtomicU64 = AtomicU64::new(0);
+
+fn strays() -> MutexGuard<'static, Strays> {
+    STRAYS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn swap_scope(scope: Option<Scope>) -> Option<Scope> {
+    SCOPE.try_with(|cell| cell.replace(scope)).ok().flatten()
+}
+
+fn in_scope<R>(action: impl FnOnce(Option<&mut Scope>) -> R) -> R {
+    let mut scope = swap_scope(None);
+    let result = action(scope.as_mut());
+    swap_scope(scope);
+    result
+}
+
+pub(crate) fn report_error(message: &str) {
+    in_scope(|scope| match scope {
+        Some(scope) if scope.errors.len() < MOST_ERRORS => scope.errors.push(message.to_owned()),
+        Some(_) => {}
+        None => {
+            let mut strays = strays();
+            if strays.errors.len() == MOST_ERRORS {
+                strays.errors.pop_front();
+            }
+            strays.errors.push_back((STRAY_COUNT.fetch_add(1, Ordering::AcqRel), message.to_owned()));
+        }
+    });
+}
+
+pub(crate) fn is_quiet() -> bool {
+    in_scope(|scope| scope.is_some_and(|scope| scope.quiet))
+}
+
+/// Runs the body of a callback. A panic is held for [`watch`] to resume, and gives `None`.
+pub fn hold_panic<R>(body: impl FnOnce() -> R) -> Option<R> {
+    let panic = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(result) => return Some(result),
+        Err(panic) => panic,
+    };
+    // The first panic wins. A later one is leaked, since dropping it could panic again.
+    let keep_first = |slot: &mut Option<Panic>, panic| match slot {
+        Some(_) => std::mem::forget(panic),
+        None => *slot = Some(panic),
+    };
+    in_scope(|scope| match scope {
+        Some(scope) => keep_first(&mut scope.panic, panic),
+        None => {
+            keep_first(&mut strays().panic, panic);
+            STRAY_COUNT.fetch_add(1, Ordering::AcqRel);
+        }
+    });
+    None
+}
+
+/// Runs `calls` into TensorRT, and returns their result with the errors that TensorRT logged.
+///
+/// If a callback panicked meanwhile, the panic resumes here, once C++ has returned. Nothing is
+/// allocated unless there is an error.
+pub fn watch<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+    watch_with(false, calls)
+}
+
+/// Like [`watch`], for an attempt that may well fail: its messages are logged at debug level.
+pub fn watch_quietly<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+    watch_with(true, calls)
+}
+
+fn watch_with<R>(quiet: bool, calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+    let start = STRAY_COUNT.load(Ordering::Acquire);
+    let outer = swap_scope(Some(Scope { quiet: quiet || is_quiet(), ..Scope::default() }));
+    let result = catch_unwind(AssertUnwindSafe(calls));
+    let mut scope = swap_scope(outer).unwrap_or_default();
+    if STRAY_COUNT.load(Ordering::Acquire) != start {
+        let mut strays = strays();
+        let recent = strays.errors.iter().filter(|(count, _)| *count >= start);
+        scope.errors.extend(recent.map(|(_, message)| message.clone()));
+        scope.panic = scope.panic.or_else(|| strays.panic.take());
+    }
+    match (result, scope.panic) {
+        (Err(panic), _) | (_, Some(panic)) => resume_unwind(panic),
+        (Ok(result), None) => (result, scope.errors),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // One test, because what strays is seen by every watcher in the process.
+    #[test]
+    fn errors_and_panics_reach_the_caller() {
+        let ((), outer) = watch(|| {
+            report_error("outer");
+            assert_eq!(watch(|| report_error("inner")).1, ["inner"]);
+            std::thread::spawn(|| report_error("worker")).join().unwrap();
+        });
+        assert_eq!(outer, ["outer", "worker"]);
+        assert!(watch(|| ()).1.is_empty());
+
+        let callback = || assert_eq!(hold_panic(|| panic!("held")), None::<()>);
+        let on_a_worker = || std::thread::spawn(callback).join().unwrap();
+        for calls in [&callback as &dyn Fn(), &on_a_worker] {
+            let mut returned = false;
+            let panic = catch_unwind(AssertUnwindSafe(|| {
+                watch(|| {
+                    calls();
+                    returned = true;
+                })
+            }));
+            assert!(returned);
+            assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"held"));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+// Helpers of the program that prints a TensorRT's slots. It is compiled against that version's
+// headers with access control off, and never linked to TensorRT.
+#pragma once
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+namespace probe {
+
+constexpr long kAbsent = -1;
+
+// Every listed type has a stand-in derived from this, which is found where the version lacks it.
+struct Absent {};
+
+template <class T, class = void>
+constexpr bool exists = false;
+template <class T>
+constexpr bool exists<T, std::void_t<decltype(sizeof(T))>> = !std::is_base_of_v<Absent, T>;
+
+template <class T>
+using OrAbsent = std::conditional_t<exists<T>, T, Absent>;
+
+inline void print(char const* key, long value) {
+    value == kAbsent ? std::printf("%s -\n", key) : std::printf("%s %ld\n", key, value);
+}
+
+[[noreturn]] inline void fail(char const* subject, char const* fault) {
+    std::fprintf(stderr, "%s %s\n", subject, fault);
+    std::exit(1);
+}
+
+// Reads the slot out of a pointer to a virtual method.
+template <class Pointer>
+long slot_of(Pointer method) {
+    std::array<size_t, 2> words;
+    static_assert(sizeof words == sizeof method);
+    std::memcpy(&words, &method, sizeof words);
+#ifdef __aarch64__
+    bool const is_virtual = words[1] == 1;
+#else
+    bool const is_virtual = words[0] % 2 == 1 && words[1] == 0;
+#endif
+    if (!is_virtual) fail("a listed method", "is not a virtual method of a first base class");
+    return words[0] / sizeof(void*);
+}
+
+// Picks the overload with exactly this signature, const or not.
+template <class Signature>
+struct Exactly;
+template <class Return, class... Parameters>
+struct Exactly<Return(Parameters...)> {
+    template <class Class>
+    static long slot(Return (Class::*method)(Parameters...)) {
+        return slot_of(method);
+    }
+    template <class Class>
+    static long slot(Return (Class::*method)(Parameters...) const) {
+        return slot_of(method);
+    }
+};
+
+// The result of `find` for `Class`, or kAbsent if that does not compile.
+template <class Class, class Find>
+long find_in(Find find) {
+    if constexpr (std::is_invocable_v<Find, OrAbsent<Class>*>) {
+        return find(static_cast<OrAbsent<Class>*>(nullptr));
+    } else {
+        return kAbsent;
+    }
+}
+
+template <class First, class Second>
+struct Both : First, Second {};
+
+// A destructor has no address, so delete an object whose every slot reports its own number.
+inline long called_slot;
+template <size_t... slots>
+auto reporting_table(std::index_sequence<slots...>) {
+    return std::array<void (*)(void*), sizeof...(slots)>{[](void*) { called_slot = slots; }...};
+}
+
+template <class Class>
+long deleting_slot() {
+    if constexpr (exists<Class>) {
+        static_assert(std::has_virtual_destructor_v<Class>);
+        auto const table = reporting_table(std::make_index_sequence<64>{});
+        void const* object[8] = {table.data()};
+        delete reinterpret_cast<Class*>(object);
+        return called_slot;
+    } else {
+        return kAbsent;
+    }
+}
+
+template <class Class, class Implementation>
+long implementation_offset() {
+    if constexpr (exists<Class>) {
+        static_assert(std::is_same_v<decltype(Class::mImpl), Implementation*>);
+        return offsetof(Class, mImpl);
+    } else {
+        return kAbsent;
+    }
+}
+
+template <class Class>
+struct Extended : Class {
+    virtual void first_new_slot() {}
+};
+
+// Prints a callback class's layout. `known` counts its slots that are listed.
+template <class Class>
+void print_callback(char const* name, long known) {
+    if constexpr (exists<Class>) {
+        static_assert(sizeof(Class) == sizeof(void*), "a callback class has data members");
+        long const slots = slot_of(&Extended<Class>::first_new_slot);
+        std::printf("slots %s %ld\n", name, slots);
+        known += 2;  // The destructors.
+        auto const versioned = [&](auto* self) -> decltype(self->getInterfaceInfo(), 0L) {
+            using Self = std::remove_pointer_t<decltype(self)>;
+            // Neither method reads the object, and a qualified call does not use its table.
+            void* storage = nullptr;
+            self = reinterpret_cast<Self*>(&storage);
+            auto const info = self->Self::getInterfaceInfo();
+            using Info = decltype(info);
+            static_assert(sizeof info == 16 && offsetof(Info, major) == 8 &&
+                          offsetof(Info, minor) == 12);
+            auto const fact = [&](char const* key, long value) {
+                std::printf("interface %s::%s %ld\n", name, key, value);
+            };
+            std::printf("interface %s::kind %s\n", name, info.kind);
+            fact("major", info.major);
+            fact("minor", info.minor);
+            fact("language", static_cast<long>(self->Self::getAPILanguage()));
+            fact("getInterfaceInfo", slot_of(&Self::getInterfaceInfo));
+            fact("getAPILanguage", slot_of(&Self::getAPILanguage));
+            return 2;
+        };
+        if (long const added = find_in<Class>(versioned); added != kAbsent) known += added;
+        if (known != slots) fail(name, "has virtual methods that are not listed");
+    }
+}
+
+}  // namespace probe

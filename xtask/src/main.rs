@@ -1,0 +1,20 @@
+//! Chores of the workspace: `cargo xtask --help`.
+
+mod abi;
+mod shell;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Chores of the nvinfer workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    Abi(abi::Arguments),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Abi(arguments) => abi::run(&arguments),
+    }
+}
