@@ -1,4 +1,6 @@
 //! Reading whole files, and writing them so that no part of one is ever seen.
+//!
+//! It is shared with `nvinfer`, and is no part of the public interface.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -8,6 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
+#[cfg(any(feature = "graph", feature = "npy"))]
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|error| Error::Read { path: path.to_owned(), error })
 }
@@ -18,13 +21,13 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 }
 
 /// A complete file under a temporary name. It is deleted unless it is committed.
-pub(crate) struct Staged {
+pub struct Staged {
     file: NamedTempFile,
     path: PathBuf,
 }
 
 impl Staged {
-    pub(crate) fn write(
+    pub fn write(
         path: &Path,
         contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
     ) -> Result<Self> {
@@ -47,7 +50,7 @@ impl Staged {
         stage().map_err(|error| Error::Write { path: path.to_owned(), error })
     }
 
-    pub(crate) fn commit(self) -> Result<()> {
+    pub fn commit(self) -> Result<()> {
         let Self { file, path } = self;
         file.persist(&path).map(drop).map_err(|failure| Error::Write { path, error: failure.error })
     }

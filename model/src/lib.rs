@@ -16,8 +16,9 @@ compile_error!("tensors are kept as little-endian bytes, as on every machine tha
 
 mod data_type;
 mod error;
-#[cfg(any(feature = "graph", feature = "npy"))]
-mod file;
+#[cfg(feature = "file")]
+#[doc(hidden)]
+pub mod file;
 mod info;
 mod tensor;
 

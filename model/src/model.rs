@@ -114,6 +114,11 @@ impl Model {
         self.proto.graph.outputs.iter().map(ValueInfo::info).collect()
     }
 
+    /// The name and the operation of each node of the main graph, in order.
+    pub fn operations(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.proto.graph.nodes.iter().map(|node| (&*node.name, &*node.op))
+    }
+
     /// The version of ONNX's operations that the model uses, or 0 if it uses only other domains.
     pub fn opset(&self) -> u32 {
         onnx::standard_opset(&self.proto.opsets).map_or(0, |opset| opset.try_into().unwrap_or(0))

@@ -37,7 +37,8 @@ pub struct Method {
 
 /// The files of `folder` with this extension, in order.
 pub fn files(folder: &Path, extension: &str) -> io::Result<Vec<std::path::PathBuf>> {
-    let mut files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut files =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     files.retain(|file| file.extension().is_some_and(|found| found == extension));
     files.sort();
     Ok(files)

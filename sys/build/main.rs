@@ -28,7 +28,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let tables: String = tables.iter().map(|file| format!("include_str!({file:?}),")).collect();
     fs::write(out.join("tables.rs"), format!("[{tables}]"))?;
 
-    let mut build: cc::Build = cxx_build::bridges([out.join("bridge.rs"), "src/callback.rs".into()]);
+    let mut build: cc::Build =
+        cxx_build::bridges([out.join("bridge.rs"), "src/callback.rs".into()]);
     build.file("wrapper/callback.cpp").include("wrapper").include(&out).std("c++17");
     build.warnings(true).extra_warnings(true);
     build.warnings_into_errors(env::var_os("NVINFER_WERROR").is_some());

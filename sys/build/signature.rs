@@ -43,7 +43,8 @@ impl Signature {
 /// same calling convention as the original.
 fn spell(text: &str, types: &[Type]) -> Spelling {
     let spelling = |cpp: &str, rust: &str| Spelling { cpp: cpp.into(), rust: rust.into() };
-    let is = |name: &str, kind| types.iter().any(|type_| type_.name() == name && type_.kind == kind);
+    let is =
+        |name: &str, kind| types.iter().any(|type_| type_.name() == name && type_.kind == kind);
     if let Some(target) = text.strip_suffix(" const&").filter(|name| is(name, Kind::Struct)) {
         return spelling(text, &format!("&{target}"));
     }

@@ -60,7 +60,8 @@ impl<C: Interface, S> Callback<C, S> {
         let (slots, destructor) =
             layout.ok_or_else(|| library.unsupported(class, |table| slots(table).is_some()))?;
         let state = Arc::new(state);
-        let mut object = ffi::new_callback(slots, destructor, Arc::as_ptr(&state).expose_provenance());
+        let mut object =
+            ffi::new_callback(slots, destructor, Arc::as_ptr(&state).expose_provenance());
 
         let key = |fact| format!("interface {class}::{fact}");
         if let Some(kind) = table.text(&key("kind")) {

@@ -69,7 +69,11 @@ impl Library {
         self.companion(&self.companions.plugins, "libnvinfer_plugin")
     }
 
-    fn parser_library<'a>(&self, cell: &'a Lazy, stem: &str) -> Result<&'a SharedObject, LoadError> {
+    fn parser_library<'a>(
+        &self,
+        cell: &'a Lazy,
+        stem: &str,
+    ) -> Result<&'a SharedObject, LoadError> {
         if self.version().edition == Edition::Standard {
             // A parser may link the plugins without knowing their folder. If it needs them and
             // they fail to load, its own error says so.
@@ -87,7 +91,8 @@ impl Library {
         &'static self,
         network: *mut INetworkDefinition,
     ) -> Result<Owned<IParser>> {
-        type Factory = unsafe extern "C" fn(*mut INetworkDefinition, *mut ILogger, i32) -> *mut c_void;
+        type Factory =
+            unsafe extern "C" fn(*mut INetworkDefinition, *mut ILogger, i32) -> *mut c_void;
         let stem = match self.version().edition {
             Edition::Standard => "libnvonnxparser",
             Edition::Rtx => "libtensorrt_onnxparser_rtx",
@@ -95,7 +100,8 @@ impl Library {
         let object = self.parser_library(&self.companions.onnx, stem)?;
         // SAFETY: these are the functions' signatures, and the factory returns null or a parser.
         unsafe {
-            let version = object.symbol::<unsafe extern "C" fn() -> i32>("getNvOnnxParserVersion")?();
+            let version =
+                object.symbol::<unsafe extern "C" fn() -> i32>("getNvOnnxParserVersion")?();
             let factory = object.symbol::<Factory>("createNvOnnxParser_INTERNAL")?;
             Owned::new(self, factory(network, self.logger(), version).cast())
         }
@@ -126,7 +132,9 @@ impl Library {
         type Register = unsafe extern "C" fn(*mut ILogger, *const c_char) -> bool;
         let object = self.plugin_library()?;
         // SAFETY: this is the function's signature, and the logger is never freed.
-        accepted(unsafe { object.symbol::<Register>("initLibNvInferPlugins")?(self.logger(), c"".as_ptr()) })
+        accepted(unsafe {
+            object.symbol::<Register>("initLibNvInferPlugins")?(self.logger(), c"".as_ptr())
+        })
     }
 
     /// Whether a CUDA library that TensorRT opens by one of `names` would load. `package` is its

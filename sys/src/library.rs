@@ -72,7 +72,8 @@ impl Library {
         let path = std::path::absolute(file).map_err(|error| refuse(error.to_string()))?;
         let object = SharedObject::open(path)?;
         // SAFETY: every TensorRT declares the function so.
-        let number = unsafe { object.symbol::<unsafe extern "C" fn() -> i32>("getInferLibVersion")?() };
+        let number =
+            unsafe { object.symbol::<unsafe extern "C" fn() -> i32>("getInferLibVersion")?() };
         let version = Version::from_number(edition, number.unsigned_abs());
         let table = Table::for_version(version).ok_or_else(|| LoadError::UnknownVersion {
             path: file.to_owned(),
@@ -145,7 +146,8 @@ impl Library {
 
     /// The value, in this version, of an enumerator named like `BuilderFlag::kFP16`.
     pub fn value(&self, enumerator: &str) -> Result<i32> {
-        let unsupported = || self.unsupported(enumerator, |table| table.value(enumerator).is_some());
+        let unsupported =
+            || self.unsupported(enumerator, |table| table.value(enumerator).is_some());
         self.table.value(enumerator).ok_or_else(unsupported)
     }
 

@@ -52,7 +52,9 @@ impl Owned<IHostMemory> {
 
 impl<T: Delete> Drop for Owned<T> {
     fn drop(&mut self) {
-        let Some(slot) = self.library.table().number(&format!("delete {}", T::CLASS)) else { return };
+        let Some(slot) = self.library.table().number(&format!("delete {}", T::CLASS)) else {
+            return;
+        };
         let entry = Entry { implementation: 0, slot, signature: 0 };
         // SAFETY: the slot holds the class's deleting destructor, and the object is ours.
         if let Err(exception) = unsafe { ffi::destroy(entry, self.as_ptr().cast()) } {

@@ -33,10 +33,12 @@ pub fn setup_dir() -> Option<PathBuf> {
 /// The entries of `folder` whose names begin with `prefix`, highest version first.
 pub(crate) fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<String> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.retain(|name| name.starts_with(prefix));
     names.sort_by_cached_key(|name| {
-        let numbers = name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok());
+        let numbers =
+            name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok());
         std::cmp::Reverse(numbers.collect::<Vec<u64>>())
     });
     names.iter().map(|name| folder.join(name)).collect()
@@ -66,7 +68,9 @@ pub(crate) fn places() -> Vec<Place> {
 
 fn system_folders() -> Vec<PathBuf> {
     let mut folders = vec![PathBuf::from(format!("/usr/lib/{ARCH}-linux-gnu"))];
-    folders.extend(["/usr/lib64", "/usr/lib", "/usr/local/lib", "/usr/local/cuda/lib64"].map(Into::into));
+    folders.extend(
+        ["/usr/lib64", "/usr/lib", "/usr/local/lib", "/usr/local/cuda/lib64"].map(Into::into),
+    );
     for file in children(Path::new("/etc/ld.so.conf.d"), "") {
         let text = fs::read_to_string(file).unwrap_or_default();
         let listed = text.lines().map(|line| PathBuf::from(line.trim()));
@@ -83,7 +87,8 @@ fn system_folders() -> Vec<PathBuf> {
 /// The `site-packages` folders of the Pythons that the user is likely to have installed into.
 fn pip_folders() -> Vec<PathBuf> {
     let home = variable("HOME");
-    let mut prefixes: Vec<PathBuf> = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
+    let mut prefixes: Vec<PathBuf> =
+        ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
     prefixes.extend(home.iter().map(|home| home.join(".local")));
     for bin in path_list("PATH").iter().filter(|bin| bin.join("python3").exists()) {
         let Some(prefix) = bin.parent() else { continue };
@@ -95,7 +100,8 @@ fn pip_folders() -> Vec<PathBuf> {
     prefixes.extend(["/usr/local", "/usr"].map(PathBuf::from));
 
     let pythons = prefixes.iter().flat_map(|prefix| children(&prefix.join("lib"), "python3"));
-    let sites = pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|site| python.join(site)));
+    let sites =
+        pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|site| python.join(site)));
     path_list("PYTHONPATH").into_iter().chain(sites).filter(|site| site.is_dir()).collect()
 }
 
@@ -132,7 +138,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = |name| folder.path().join(name);
         fs::create_dir(path("tensorrt_rtx_libs")).unwrap();
-        let expected = ["libnvinfer.so.10.3.0", "libnvinfer.so.8", "tensorrt_rtx_libs/libtensorrt_rtx.so.1"];
+        let expected =
+            ["libnvinfer.so.10.3.0", "libnvinfer.so.8", "tensorrt_rtx_libs/libtensorrt_rtx.so.1"];
         for name in expected.iter().chain(&["libnvinfer_plugin.so.8"]) {
             fs::write(path(name), "").unwrap();
         }

@@ -14,6 +14,8 @@ use crate::{Edition, Method, Version};
 #[derive(Debug)]
 pub struct Table<'a> {
     version: Version,
+    /// Whether it is for one early release, which differs from the rest of its series.
+    is_exact: bool,
     facts: BTreeMap<&'a str, &'a str>,
 }
 
@@ -21,14 +23,20 @@ impl<'a> Table<'a> {
     /// Reads a table's text.
     pub fn parse(text: &'a str) -> Option<Self> {
         let mut lines = text.lines().filter(|line| !line.starts_with('#'));
-        let version = lines.next()?.strip_prefix("version ")?.parse().ok()?;
+        let version = lines.next()?.strip_prefix("version ")?;
+        let is_exact = version.matches('.').count() == 2;
         let facts = lines.map(|line| line.rsplit_once(' ')).collect::<Option<_>>()?;
-        Some(Table { version, facts })
+        Some(Table { version: version.parse().ok()?, is_exact, facts })
     }
 
     /// The series that the table describes.
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// What the table is for: a series like `8.5`, or a single release like `8.6.0`.
+    pub fn name(&self) -> String {
+        if self.is_exact { self.version.to_string() } else { self.version.series_name() }
     }
 
     pub(crate) fn text(&self, key: &str) -> Option<&'a str> {
@@ -85,7 +93,7 @@ impl Table<'static> {
             let texts: &[&str] = &include!(concat!(env!("OUT_DIR"), "/tables.rs"));
             let parse = |text| Table::parse(text).expect("a committed table is well formed");
             let mut tables: Vec<Table> = texts.iter().copied().map(parse).collect();
-            tables.sort_by_key(Table::version);
+            tables.sort_by_key(|table| (table.version, !table.is_exact));
             tables
         });
         &ALL
@@ -97,7 +105,11 @@ impl Table<'static> {
     /// the next newer one of the same major version. RTX reorders its methods between minor
     /// versions, so it always needs its own.
     pub fn for_version(version: Version) -> Option<&'static Table<'static>> {
-        let (version, all) = (version.series(), Table::all());
+        let all = Table::all();
+        if let Some(exact) = all.iter().find(|table| table.is_exact && table.version == version) {
+            return Some(exact);
+        }
+        let version = version.series();
         let index = all.iter().rposition(|table| table.version <= version)?;
         let older = &all[index];
         let bracketed = |newer: &Table| {
@@ -155,11 +167,12 @@ mod tests {
 
     #[test]
     fn versions_get_their_own_table_or_a_proven_older_one() {
-        let chosen = |version| table(version).map(|table| table.version.series_name());
+        let chosen = |version| table(version).map(Table::name);
         for (version, series) in [
             ("8.2.1", "8.2"),
             ("8.4.3", "8.2"),
             ("8.5.2", "8.5"),
+            ("8.6.0", "8.6.0"),
             ("8.6.2", "8.6"),
             ("10.1.0", "10.0"),
             ("10.7.0", "10.3"),
@@ -169,7 +182,9 @@ mod tests {
         ] {
             assert_eq!(chosen(version).as_deref(), Some(series), "{version}");
         }
-        for unknown in ["7.2.3", "8.0.1", "8.7.0", "10.17.0", "11.5.0", "12.0.0", "RTX 1.2", "RTX 1.8"] {
+        for unknown in
+            ["7.2.3", "8.0.1", "8.7.0", "10.17.0", "11.5.0", "12.0.0", "RTX 1.2", "RTX 1.8"]
+        {
             assert_eq!(chosen(unknown), None, "{unknown}");
         }
     }
@@ -195,7 +210,10 @@ mod tests {
     #[test]
     fn versions_are_named_in_runs() {
         let levels = Method::IBuilderConfig_setBuilderOptimizationLevel;
-        assert_eq!(Table::versions_with(|table| table.has(levels)), "8.6 to 11.4, RTX 1.3 to RTX 1.7");
+        assert_eq!(
+            Table::versions_with(|table| table.has(levels)),
+            "8.6 to 11.4, RTX 1.3 to RTX 1.7"
+        );
         assert_eq!(Table::versions_with(|_| false), "none");
     }
 }

@@ -39,13 +39,13 @@ impl Version {
         Version::new(edition, number / unit, number % unit / 100, number % 100)
     }
 
-    /// The same without the patch number, which never changes the binary interface.
+    /// The same without the patch number.
     pub(crate) fn series(self) -> Self {
         Version { patch: 0, ..self }
     }
 
     /// The name of the series: `8.5` or `RTX 1.6`.
-    pub fn series_name(self) -> String {
+    pub(crate) fn series_name(self) -> String {
         let edition = if self.edition == Edition::Rtx { "RTX " } else { "" };
         format!("{edition}{}.{}", self.major, self.minor)
     }

@@ -58,7 +58,9 @@ pub(crate) fn report_error(message: &str) {
             if strays.errors.len() == MOST_ERRORS {
                 strays.errors.pop_front();
             }
-            strays.errors.push_back((STRAY_COUNT.fetch_add(1, Ordering::AcqRel), message.to_owned()));
+            strays
+                .errors
+                .push_back((STRAY_COUNT.fetch_add(1, Ordering::AcqRel), message.to_owned()));
         }
     });
 }

@@ -24,9 +24,12 @@ pub unsafe fn create_network(
     builder: *mut IBuilder,
     typing: Typing,
 ) -> Result<Owned<INetworkDefinition>> {
-    let bit = |flag| trt.value(&format!("NetworkDefinitionCreationFlag::{flag}")).map_or(0, |bit| 1 << bit);
+    let bit = |flag| {
+        trt.value(&format!("NetworkDefinitionCreationFlag::{flag}")).map_or(0, |bit| 1 << bit)
+    };
     // Where implicit batches are gone, the flag against them is deprecated or means something else.
-    let explicit = if trt.has(Method::IBuilder_setMaxBatchSize) { bit("kEXPLICIT_BATCH") } else { 0 };
+    let explicit =
+        if trt.has(Method::IBuilder_setMaxBatchSize) { bit("kEXPLICIT_BATCH") } else { 0 };
     let flags = match typing {
         Typing::ImplicitBatch => trt.entry(Method::IBuilder_setMaxBatchSize).map(|_| 0)?,
         Typing::Weak if trt.value("BuilderFlag::kFP16").is_ok() => explicit,
@@ -40,7 +43,11 @@ pub unsafe fn create_network(
 ///
 /// # Safety
 /// `config` is live.
-pub unsafe fn set_workspace(trt: &Library, config: *mut IBuilderConfig, bytes: usize) -> Result<()> {
+pub unsafe fn set_workspace(
+    trt: &Library,
+    config: *mut IBuilderConfig,
+    bytes: usize,
+) -> Result<()> {
     // SAFETY: the caller vouches for the configuration.
     unsafe {
         match trt.value("MemoryPoolType::kWORKSPACE") {
@@ -55,7 +62,10 @@ pub unsafe fn set_workspace(trt: &Library, config: *mut IBuilderConfig, bytes: u
 ///
 /// # Safety
 /// `config` is live.
-pub unsafe fn drop_missing_tactic_sources(trt: &Library, config: *mut IBuilderConfig) -> Result<()> {
+pub unsafe fn drop_missing_tactic_sources(
+    trt: &Library,
+    config: *mut IBuilderConfig,
+) -> Result<()> {
     const SOURCES: [(&str, &str, &[&str]); 3] = [
         ("kCUBLAS", "cublas", &["libcublas.so.10", "libcublas.so.11", "libcublas.so.12"]),
         ("kCUBLAS_LT", "cublas", &["libcublasLt.so.10", "libcublasLt.so.11", "libcublasLt.so.12"]),

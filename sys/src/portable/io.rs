@@ -51,11 +51,18 @@ fn is_dynamic(shape: &Dims64) -> bool {
 }
 
 fn with_batch(batch: i64, shape: &Dims64) -> Result<Dims64> {
-    shape.extents().and_then(|rest| Dims64::new([batch].iter().chain(rest).copied())).ok_or(Error::Refused)
+    shape
+        .extents()
+        .and_then(|rest| Dims64::new([batch].iter().chain(rest).copied()))
+        .ok_or(Error::Refused)
 }
 
 /// Asks `query` for the three shapes of a dynamic input.
-fn range(trt: &Library, tensor: &IoTensor, query: impl Fn(i32) -> Result<Dims64>) -> Result<Option<[Dims64; 3]>> {
+fn range(
+    trt: &Library,
+    tensor: &IoTensor,
+    query: impl Fn(i32) -> Result<Dims64>,
+) -> Result<Option<[Dims64; 3]>> {
     if !tensor.is_input || !is_dynamic(&tensor.shape) {
         return Ok(None);
     }
@@ -65,27 +72,39 @@ fn range(trt: &Library, tensor: &IoTensor, query: impl Fn(i32) -> Result<Dims64>
 
 /// # Safety
 /// `engine` is live, and has a tensor `index`.
-unsafe fn describe_by_name(trt: &Library, engine: *const ICudaEngine, index: i32) -> Result<IoTensor> {
+unsafe fn describe_by_name(
+    trt: &Library,
+    engine: *const ICudaEngine,
+    index: i32,
+) -> Result<IoTensor> {
     // SAFETY: the caller vouches for both, and the name is the engine's own.
     unsafe {
         let name = trt.ICudaEngine_getIOTensorName(engine, index)?;
         let tensor = IoTensor {
             name: copy_string(name)?,
-            is_input: trt.ICudaEngine_getTensorIOMode(engine, name)? == trt.value("TensorIOMode::kINPUT")?,
+            is_input: trt.ICudaEngine_getTensorIOMode(engine, name)?
+                == trt.value("TensorIOMode::kINPUT")?,
             data_type: trt.ICudaEngine_getTensorDataType(engine, name)?,
             shape: trt.ICudaEngine_getTensorShape(engine, name)?,
             range: None,
-            is_linear: trt.ICudaEngine_getTensorFormat(engine, name)? == trt.value("TensorFormat::kLINEAR")?,
-            is_on_host: trt.ICudaEngine_getTensorLocation(engine, name)? == trt.value("TensorLocation::kHOST")?,
+            is_linear: trt.ICudaEngine_getTensorFormat(engine, name)?
+                == trt.value("TensorFormat::kLINEAR")?,
+            is_on_host: trt.ICudaEngine_getTensorLocation(engine, name)?
+                == trt.value("TensorLocation::kHOST")?,
         };
-        let range = range(trt, &tensor, |which| trt.ICudaEngine_getProfileShape(engine, name, 0, which))?;
+        let range =
+            range(trt, &tensor, |which| trt.ICudaEngine_getProfileShape(engine, name, 0, which))?;
         Ok(IoTensor { range, ..tensor })
     }
 }
 
 /// # Safety
 /// `engine` is live, and has a binding `index`.
-unsafe fn describe_by_index(trt: &Library, engine: *const ICudaEngine, index: i32) -> Result<IoTensor> {
+unsafe fn describe_by_index(
+    trt: &Library,
+    engine: *const ICudaEngine,
+    index: i32,
+) -> Result<IoTensor> {
     // SAFETY: the caller vouches for both.
     unsafe {
         let tensor = IoTensor {
@@ -94,11 +113,15 @@ unsafe fn describe_by_index(trt: &Library, engine: *const ICudaEngine, index: i3
             data_type: trt.ICudaEngine_getBindingDataType(engine, index)?,
             shape: trt.ICudaEngine_getBindingDimensions(engine, index)?,
             range: None,
-            is_linear: trt.ICudaEngine_getBindingFormat(engine, index)? == trt.value("TensorFormat::kLINEAR")?,
+            is_linear: trt.ICudaEngine_getBindingFormat(engine, index)?
+                == trt.value("TensorFormat::kLINEAR")?,
             is_on_host: trt.ICudaEngine_isShapeBinding(engine, index)?
-                || trt.ICudaEngine_getLocation(engine, index)? == trt.value("TensorLocation::kHOST")?,
+                || trt.ICudaEngine_getLocation(engine, index)?
+                    == trt.value("TensorLocation::kHOST")?,
         };
-        let range = range(trt, &tensor, |which| trt.ICudaEngine_getProfileDimensions(engine, index, 0, which))?;
+        let range = range(trt, &tensor, |which| {
+            trt.ICudaEngine_getProfileDimensions(engine, index, 0, which)
+        })?;
         Ok(IoTensor { range, ..tensor })
     }
 }
@@ -166,14 +189,23 @@ impl Io {
     ///
     /// # Safety
     /// `context` is a live context of the engine, with no work in flight.
-    pub unsafe fn set_shape(&self, context: *mut IExecutionContext, index: usize, shape: &Dims64) -> Result<()> {
+    pub unsafe fn set_shape(
+        &self,
+        context: *mut IExecutionContext,
+        index: usize,
+        shape: &Dims64,
+    ) -> Result<()> {
         let (trt, tensor) = (self.trt, &self.tensors[index]);
         // SAFETY: the caller vouches for the context, and the name and index are the engine's.
         accepted(unsafe {
             match self.addressing {
                 _ if tensor.range.is_none() => true,
-                Addressing::Name => trt.IExecutionContext_setInputShape(context, tensor.name.as_ptr(), shape)?,
-                Addressing::Index => trt.IExecutionContext_setBindingDimensions(context, index as i32, shape)?,
+                Addressing::Name => {
+                    trt.IExecutionContext_setInputShape(context, tensor.name.as_ptr(), shape)?
+                }
+                Addressing::Index => {
+                    trt.IExecutionContext_setBindingDimensions(context, index as i32, shape)?
+                }
                 Addressing::ImplicitBatch => true,
             }
         })
@@ -183,13 +215,22 @@ impl Io {
     ///
     /// # Safety
     /// `context` is a live context of the engine.
-    pub unsafe fn shape(&self, context: *const IExecutionContext, index: usize, batch: i32) -> Result<Dims64> {
+    pub unsafe fn shape(
+        &self,
+        context: *const IExecutionContext,
+        index: usize,
+        batch: i32,
+    ) -> Result<Dims64> {
         let (trt, tensor) = (self.trt, &self.tensors[index]);
         // SAFETY: the caller vouches for the context, and the name and index are the engine's.
         let shape = unsafe {
             match self.addressing {
-                Addressing::Name => trt.IExecutionContext_getTensorShape(context, tensor.name.as_ptr())?,
-                Addressing::Index => trt.IExecutionContext_getBindingDimensions(context, index as i32)?,
+                Addressing::Name => {
+                    trt.IExecutionContext_getTensorShape(context, tensor.name.as_ptr())?
+                }
+                Addressing::Index => {
+                    trt.IExecutionContext_getBindingDimensions(context, index as i32)?
+                }
                 Addressing::ImplicitBatch => {
                     let mut shape = tensor.shape;
                     shape.d[0] = batch.into();
@@ -219,12 +260,20 @@ impl Io {
             match self.addressing {
                 Addressing::Name => {
                     for (tensor, &address) in self.tensors.iter().zip(addresses) {
-                        accepted(trt.IExecutionContext_setTensorAddress(context, tensor.name.as_ptr(), address)?)?;
+                        accepted(trt.IExecutionContext_setTensorAddress(
+                            context,
+                            tensor.name.as_ptr(),
+                            address,
+                        )?)?;
                     }
                     trt.IExecutionContext_enqueueV3(context, stream)?
                 }
-                Addressing::Index => trt.IExecutionContext_enqueueV2(context, list, stream, null_mut())?,
-                Addressing::ImplicitBatch => trt.IExecutionContext_enqueue(context, batch, list, stream, null_mut())?,
+                Addressing::Index => {
+                    trt.IExecutionContext_enqueueV2(context, list, stream, null_mut())?
+                }
+                Addressing::ImplicitBatch => {
+                    trt.IExecutionContext_enqueue(context, batch, list, stream, null_mut())?
+                }
             }
         })
     }
@@ -233,7 +282,12 @@ impl Io {
     ///
     /// # Safety
     /// As for [`Io::enqueue`]; the inputs are already written.
-    pub unsafe fn execute(&self, context: *mut IExecutionContext, addresses: &[*mut u8], batch: i32) -> Result<()> {
+    pub unsafe fn execute(
+        &self,
+        context: *mut IExecutionContext,
+        addresses: &[*mut u8],
+        batch: i32,
+    ) -> Result<()> {
         assert_eq!(addresses.len(), self.address_count);
         // SAFETY: the caller vouches for all of it.
         accepted(unsafe {

@@ -27,7 +27,10 @@ pub fn read(scratch: &Path, flags: &[String], types: &[Type]) -> Result<String> 
     for type_ in wanted() {
         let (name, rust_name) = (type_.name(), rust_name(type_));
         let facts = [
-            (format!(r"const{rust_name}_(\w+):{rust_name}=(-?\d+);"), format!("enum {name}::$1 $2\n")),
+            (
+                format!(r"const{rust_name}_(\w+):{rust_name}=(-?\d+);"),
+                format!("enum {name}::$1 $2\n"),
+            ),
             (format!(r"size_of::<{rust_name}>\(\)-(\d+)"), format!("size {name} $1\n")),
             (format!(r"offset_of!\({rust_name},(\w+)\)-(\d+)"), format!("offset {name}::$1 $2\n")),
         ];

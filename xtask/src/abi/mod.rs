@@ -38,18 +38,26 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for folder in &folders {
         let text = generate(folder, &types).with_context(|| format!("in {}", folder.display()))?;
         let table = Table::parse(&text).context("the probe wrote a malformed table")?;
-        let name = table.version().series_name();
+        let name = table.name();
         let file = root().join(format!("sys/tables/{}.txt", name.to_lowercase().replace(' ', "-")));
         if !arguments.check {
             fs::write(&file, &text)?;
             println!("{name}: written");
         } else if file.exists() {
-            ensure!(fs::read_to_string(&file)? == text, "{} differs from its headers", file.display());
+            ensure!(
+                fs::read_to_string(&file)? == text,
+                "{} differs from its headers",
+                file.display()
+            );
             println!("{name}: the table is current");
         } else {
-            let older = Table::for_version(table.version()).with_context(|| format!("{name} has no table"))?;
-            let (conflicts, older) = (older.conflicts(&table), older.version().series_name());
-            ensure!(conflicts.is_empty(), "{name} needs its own table; {older}'s is wrong in {conflicts:#?}");
+            let older = Table::for_version(table.version())
+                .with_context(|| format!("{name} has no table"))?;
+            let (conflicts, older) = (older.conflicts(&table), older.name());
+            ensure!(
+                conflicts.is_empty(),
+                "{name} needs its own table; {older}'s is wrong in {conflicts:#?}"
+            );
             println!("{name}: the table of {older} holds");
         }
     }
@@ -62,14 +70,19 @@ fn generate(include: &Path, types: &[list::Type]) -> Result<String> {
     }
     let scratch = tempfile::tempdir()?;
     // TensorRT's headers need only these two names from CUDA's.
-    let cuda = "typedef struct CUstream_st* cudaStream_t;\ntypedef struct CUevent_st* cudaEvent_t;\n";
+    let cuda =
+        "typedef struct CUstream_st* cudaStream_t;\ntypedef struct CUevent_st* cudaEvent_t;\n";
     fs::write(scratch.path().join("cuda_runtime_api.h"), cuda)?;
     let headers = ["NvInfer.h", "NvOnnxParser.h", "NvCaffeParser.h", "NvUffParser.h"];
     let present = headers.iter().filter(|header| include.join(header).exists());
     let all: String = present.map(|header| format!("#include \"{header}\"\n")).collect();
     fs::write(scratch.path().join("tensorrt.hpp"), all)?;
 
-    let flags = ["-std=c++17".to_owned(), format!("-I{}", scratch.path().display()), format!("-I{}", include.display())];
+    let flags = [
+        "-std=c++17".to_owned(),
+        format!("-I{}", scratch.path().display()),
+        format!("-I{}", include.display()),
+    ];
     Ok(format!(
         "# Written by `cargo xtask abi`.\n{}{}",
         probe::run(scratch.path(), &flags, types)?,

@@ -32,6 +32,9 @@ int main() {{
     using namespace probe;
 #ifdef TRT_MAJOR_RTX
     std::printf("version RTX %d.%d\n", NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR);
+#elif NV_TENSORRT_MAJOR == 8 && NV_TENSORRT_MINOR == 6 && NV_TENSORRT_PATCH == 0
+    // This early-access release has the parser's destructor in another slot than 8.6.1.
+    std::printf("version 8.6.0\n");
 #else
     std::printf("version %d.%d\n", NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR);
 #endif
@@ -42,8 +45,10 @@ int main() {{
 
 /// Makes a type's short name mean the version's own type, or a stand-in where it has none.
 fn declare(type_: &Type) -> String {
-    let implementation = type_.implementation.as_ref().map(|name| format!("nvinfer1::apiv::{name}"));
-    let mut text: String = [&type_.path].into_iter().chain(&implementation).map(|path| alias(path)).collect();
+    let implementation =
+        type_.implementation.as_ref().map(|name| format!("nvinfer1::apiv::{name}"));
+    let mut text: String =
+        [&type_.path].into_iter().chain(&implementation).map(|path| alias(path)).collect();
     if type_.kind == Kind::Enum {
         text += &format!("static_assert(!probe::exists<{0}> || sizeof({0}) == 4);\n", type_.name());
     }
@@ -65,7 +70,9 @@ fn print_class(class: &Type) -> String {
     let name = class.name();
     let mut text = String::from("{\nlong known = 0;\n");
     if let Some(implementation) = &class.implementation {
-        text += &format!("print(\"implementation {name}\", implementation_offset<{name}, {implementation}>());\n");
+        text += &format!(
+            "print(\"implementation {name}\", implementation_offset<{name}, {implementation}>());\n"
+        );
     }
     if class.deletable || class.kind == Kind::Callback {
         text += &format!("print(\"delete {name}\", deleting_slot<{name}>());\n");
@@ -82,7 +89,8 @@ fn print_method(class: &Type, method: &Method) -> String {
     let (name, key) = (&method.name, format!("{}::{}", class.name(), method.name));
     let mut text = String::from("{\nlong const before = known;\n");
     for signature in &method.signatures {
-        let slot = format!("Exactly<{signature}>::slot(&std::remove_pointer_t<decltype(self)>::{name})");
+        let slot =
+            format!("Exactly<{signature}>::slot(&std::remove_pointer_t<decltype(self)>::{name})");
         text += &format!(
             "{{ long const slot = find_in<{owner}>([](auto* self) -> decltype({slot}) {{ return {slot}; }});\n\
              print(\"slot {key} {signature}\", slot); known += slot != kAbsent; }}\n"

@@ -33,10 +33,17 @@ fn package_folder(version: &str) -> Result<PathBuf> {
          [dependencies]\ntrtx-sys = {{ version = '={version}', default-features = false }}\n"
     );
     fs::write(&manifest, text)?;
-    let metadata = output(cargo().args(["metadata", "--quiet", "--format-version=1", "--manifest-path"]).arg(manifest))?;
+    let metadata = output(
+        cargo()
+            .args(["metadata", "--quiet", "--format-version=1", "--manifest-path"])
+            .arg(manifest),
+    )?;
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
     let mut packages = metadata["packages"].as_array().into_iter().flatten();
     let package = packages.find(|package| package["name"] == "trtx-sys");
     let manifest = package.and_then(|package| package["manifest_path"].as_str());
-    Ok(manifest.and_then(|path| Path::new(path).parent()).context("cargo did not list trtx-sys")?.to_owned())
+    Ok(manifest
+        .and_then(|path| Path::new(path).parent())
+        .context("cargo did not list trtx-sys")?
+        .to_owned())
 }

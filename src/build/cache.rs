@@ -1,0 +1,106 @@
+//! The engine cache: a folder of plans, each named by the hash of all that went into it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::Kind;
+use super::options::Options;
+use crate::{Device, Error, Plan, Result, TensorRt, files};
+
+/// Part of each key. Raise it when the passes make another engine of the same model and options.
+const RECIPE: u32 = 1;
+
+pub(super) struct Entry {
+    path: PathBuf,
+}
+
+impl Entry {
+    pub fn new(
+        folder: &Path,
+        trt: TensorRt,
+        device: Option<Device>,
+        options: &Options,
+        source: Kind,
+    ) -> Result<Self> {
+        let gpu = device.map(|device| device.to_string());
+        let settings =
+            serde_json::json!([RECIPE, trt.version().to_string(), gpu, options.describe()]);
+        let mut key = Sha256::new_with_prefix(settings.to_string());
+        match source {
+            Kind::Model(model) => {
+                model.write_onnx(&mut key).map_err(files::failed("hash the model for", folder))?
+            }
+            Kind::NvidiaParser(files) => files.identify(&mut key)?,
+        }
+        fs::create_dir_all(folder).map_err(files::failed("create", folder))?;
+        Ok(Entry { path: folder.join(format!("{:.32x}.engine", key.finalize())) })
+    }
+
+    /// Gives `load` the stored plan. If there is none, or it is damaged or refused, gives it the one
+    /// from `compile`, which is stored in its place.
+    pub fn obtain<T>(
+        &self,
+        compile: impl FnOnce() -> Result<Plan>,
+        load: impl Fn(Plan) -> Result<T>,
+    ) -> Result<T> {
+        let load = |mut plan: Plan| {
+            plan.kernel_cache = Some(self.path.with_extension("kernels"));
+            load(plan)
+        };
+        // A good entry needs no lock, so a cache can be read-only.
+        if let Ok(loaded) = self.open().and_then(load) {
+            return Ok(loaded);
+        }
+        let _lock = self.lock()?;
+        match self.open().and_then(load) {
+            // Another process built it meanwhile.
+            Ok(loaded) => return Ok(loaded),
+            Err(error) if self.path.exists() => {
+                log::warn!("building a cached engine again: {error}")
+            }
+            Err(_) => {}
+        }
+        let plan = compile()?;
+        // The build may have taken minutes, and is not lost over a full disk.
+        if let Err(error) = self.store(&plan) {
+            log::warn!("the engine was not cached: {error}");
+        }
+        load(plan)
+    }
+
+    fn open(&self) -> Result<Plan> {
+        let plan = Plan::open(&self.path)?;
+        match plan.metadata() {
+            Some(_) => Ok(plan),
+            None => {
+                let fault = crate::PlanFault::Metadata { reason: "there is none".into() };
+                Err(Error::Plan { path: Some(self.path.clone()), fault })
+            }
+        }
+    }
+
+    fn store(&self, plan: &Plan) -> Result<()> {
+        // Whatever is there belongs to the old plan. If it cannot go, saving says why.
+        for stale in [files::beside(&self.path, ".json"), self.path.with_extension("kernels")] {
+            let _ = fs::remove_file(stale);
+        }
+        plan.save(&self.path)
+    }
+
+    /// Waits until nobody else is building this entry. The system unlocks it if they die.
+    fn lock(&self) -> Result<File> {
+        let path = self.path.with_extension("lock");
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .map_err(files::failed("write", &path))?;
+        if let Err(error) = file.lock() {
+            // Some network file systems have no locks. Then the same engine may be built twice.
+            log::debug!("cannot lock {}: {error}", path.display());
+        }
+        Ok(file)
+    }
+}

@@ -1,0 +1,178 @@
+//! One run of TensorRT's builder.
+
+use nvinfer_sys::portable::{self, Typing};
+use nvinfer_sys::{IBuilder, INetworkDefinition, ITensor, Owned};
+
+use super::config::Config;
+use super::options::DEFAULT_LEVEL;
+use super::{Builder, Kind, onnx, prepare};
+use crate::cuda::hold_off_captures;
+use crate::engine::data_type;
+use crate::error::attempt;
+use crate::plan::StoredTensor;
+use crate::{DataType, Device, Error, Metadata, Model, Plan, Precision, Result, TensorRt};
+
+/// A network and its builder. A parser borrows this, and is kept until the build is over.
+pub(super) struct Network {
+    pub trt: TensorRt,
+    // Before the builder, which must outlive it.
+    definition: Owned<INetworkDefinition>,
+    builder: Owned<IBuilder>,
+    pub implicit_batch: bool,
+}
+
+impl Network {
+    fn new(trt: TensorRt, typing: Typing) -> Result<Self> {
+        attempt("create a builder", || {
+            let builder = trt.sys().create_builder()?;
+            // SAFETY: the builder is live, and is dropped after the network.
+            let definition =
+                unsafe { portable::create_network(trt.sys(), builder.as_ptr(), typing)? };
+            Ok(Network {
+                trt,
+                definition,
+                builder,
+                implicit_batch: typing == Typing::ImplicitBatch,
+            })
+        })
+    }
+
+    pub fn as_ptr(&self) -> *mut INetworkDefinition {
+        self.definition.as_ptr()
+    }
+
+    pub fn builder(&self) -> *mut IBuilder {
+        self.builder.as_ptr()
+    }
+
+    /// The inputs and the outputs.
+    fn tensors(&self) -> Result<[Vec<StoredTensor>; 2]> {
+        let (trt, network) = (self.trt.sys(), self.as_ptr());
+        // SAFETY: the network is live, and owns a tensor at each index below its count.
+        unsafe {
+            let inputs = (0..trt.INetworkDefinition_getNbInputs(network)?)
+                .map(|index| self.describe(trt.INetworkDefinition_getInput(network, index)?));
+            let outputs = (0..trt.INetworkDefinition_getNbOutputs(network)?)
+                .map(|index| self.describe(trt.INetworkDefinition_getOutput(network, index)?));
+            Ok([inputs.collect::<Result<_>>()?, outputs.collect::<Result<_>>()?])
+        }
+    }
+
+    /// # Safety
+    /// `tensor` is one of this network's.
+    unsafe fn describe(&self, tensor: *const ITensor) -> Result<StoredTensor> {
+        let trt = self.trt.sys();
+        let batch: &[i64] = if self.implicit_batch { &[-1] } else { &[] };
+        // SAFETY: the caller vouches for the tensor, which returns a C string.
+        unsafe {
+            Ok(StoredTensor {
+                name: portable::copy_string(trt.ITensor_getName(tensor)?)?
+                    .to_string_lossy()
+                    .into_owned(),
+                data_type: data_type(self.trt, trt.ITensor_getType(tensor)?).to_string(),
+                shape: trt
+                    .ITensor_getDimensions(tensor)?
+                    .extents()
+                    .map(|extents| [batch, extents].concat()),
+            })
+        }
+    }
+}
+
+pub(super) fn compile(
+    settings: &Builder,
+    trt: TensorRt,
+    device: Option<Device>,
+    source: Kind,
+) -> Result<Plan> {
+    let options = &settings.options;
+    if options.optimization_level != DEFAULT_LEVEL {
+        trt.require("choice of optimization_level", |can| can.optimization_levels)?;
+    }
+    if settings.progress.is_some() {
+        trt.require("report of a build's progress", |can| can.build_progress)?;
+    }
+    let _current = device.map(|device| device.enter()).transpose()?;
+    let _no_captures = hold_off_captures();
+    let fp16 = matches!(options.precision, Precision::Fp16);
+
+    match source {
+        Kind::Model(model) => {
+            let model = prepare::prepare(model, options, Some(trt.capabilities()))?;
+            // FP16 that the model's author chose stays where it is. TensorRT 8 cannot be told
+            // that, and refuses such a model without its flag.
+            let authors_fp16 = !fp16 && model.uses(DataType::F16);
+            let network =
+                Network::new(trt, if authors_fp16 { Typing::Strong } else { Typing::Weak })?;
+            let flag = fp16 || (authors_fp16 && !trt.capabilities().strong_typing);
+            onnx::parse(&network, &model)
+                .and_then(|_parser| finish(settings, &network, device, flag))
+                .map_err(|error| blame_data_dependent_shapes(error, trt, &model))
+        }
+        Kind::NvidiaParser(files) => {
+            trt.require(
+                "Caffe or UFF parser of its own (`Model::open` works on every version)",
+                |can| can.caffe_and_uff_parsers,
+            )?;
+            let network = Network::new(trt, Typing::ImplicitBatch)?;
+            let _parser = files.parse(&network)?;
+            finish(settings, &network, device, fp16)
+        }
+    }
+}
+
+fn finish(
+    settings: &Builder,
+    network: &Network,
+    device: Option<Device>,
+    fp16: bool,
+) -> Result<Plan> {
+    let trt = network.trt;
+    let tensors = attempt("describe the network", || network.tensors())?;
+    let config =
+        attempt("apply the options", || Config::new(network, settings, &tensors[0], device, fp16))?;
+    let built = attempt("build the engine", || {
+        let library = trt.sys();
+        // SAFETY: all three are live, as is the parser that owns the weights.
+        let plan = unsafe {
+            let plan = library.IBuilder_buildSerializedNetwork(
+                network.builder(),
+                network.as_ptr(),
+                config.as_ptr(),
+            )?;
+            Owned::new(library, plan)?
+        };
+        Ok(plan.bytes()?.to_vec())
+    });
+    if config.was_cancelled() {
+        return Err(Error::Cancelled);
+    }
+    let bytes = built?;
+    // The plan may have taken minutes, and is worth more than the timings.
+    if let Err(error) = config.save_timings() {
+        log::warn!("the timing cache was not saved: {error}");
+    }
+    let metadata =
+        Metadata::new(&bytes, trt.version(), device, settings.options.describe(), tensors);
+    Plan::new(bytes, Some(metadata), None)
+}
+
+/// TensorRT's own message for these operations does not say that the version is the cause.
+fn blame_data_dependent_shapes(error: Error, trt: TensorRt, model: &Model) -> Error {
+    if trt.capabilities().data_dependent_shapes
+        || !matches!(error, Error::Parse { .. } | Error::TensorRt { .. })
+    {
+        return error;
+    }
+    match model
+        .operations()
+        .find(|(_, operation)| ["NonMaxSuppression", "NonZero"].contains(operation))
+    {
+        Some((name, operation)) => {
+            let feature =
+                format!("{operation}, which the node {name:?} needs (choose outputs before it)");
+            trt.lacks(&feature, |can| can.data_dependent_shapes)
+        }
+        None => error,
+    }
+}

@@ -1,0 +1,180 @@
+//! The options, as TensorRT's builder configuration.
+
+use std::ffi::CString;
+use std::path::Path;
+
+use nvinfer_sys::{Dims64, IBuilderConfig, ITimingCache, Owned, portable};
+
+use super::compile::Network;
+use super::options::{DEFAULT_LEVEL, Options, invalid};
+use super::progress::Monitor;
+use super::{Builder, shapes};
+use crate::error::{accepted, attempt};
+use crate::plan::StoredTensor;
+use crate::{Device, Error, Result, files};
+
+/// The fields drop in this order, each before what it borrows.
+pub(super) struct Config<'a> {
+    config: Owned<IBuilderConfig>,
+    timings: Option<(Owned<ITimingCache>, &'a Path)>,
+    monitor: Option<Monitor>,
+    network: &'a Network,
+}
+
+impl<'a> Config<'a> {
+    pub fn new(
+        network: &'a Network,
+        settings: &'a Builder,
+        inputs: &[StoredTensor],
+        device: Option<Device>,
+        fp16: bool,
+    ) -> Result<Self> {
+        let trt = network.trt.sys();
+        // SAFETY: the builder is live, and is borrowed for as long as the configuration exists.
+        let config =
+            unsafe { Owned::new(trt, trt.IBuilder_createBuilderConfig(network.builder())?)? };
+        let mut this = Config { config, timings: None, monitor: None, network };
+        this.set_options(&settings.options, device, fp16)?;
+        this.set_shapes(&settings.options, inputs)?;
+        if let Some(path) = &settings.timing_cache {
+            this.load_timings(path)?;
+        }
+        if let Some(observer) = &settings.progress {
+            let monitor = this.monitor.insert(Monitor::new(trt, observer.clone())?).as_ptr();
+            // SAFETY: the configuration is live, and is dropped before the monitor.
+            unsafe { trt.IBuilderConfig_setProgressMonitor(this.as_ptr(), monitor)? };
+        }
+        Ok(this)
+    }
+
+    pub fn as_ptr(&self) -> *mut IBuilderConfig {
+        self.config.as_ptr()
+    }
+
+    pub fn was_cancelled(&self) -> bool {
+        self.monitor.as_ref().is_some_and(Monitor::was_cancelled)
+    }
+
+    fn set_options(&self, options: &Options, device: Option<Device>, fp16: bool) -> Result<()> {
+        let (trt, config) = (self.network.trt.sys(), self.as_ptr());
+        // SAFETY: the configuration is live, and each value is this version's.
+        unsafe {
+            if fp16 && self.network.trt.capabilities().precision_flags {
+                trt.IBuilderConfig_setFlag(config, trt.value("BuilderFlag::kFP16")?)?;
+            }
+            if !options.tf32 {
+                trt.IBuilderConfig_clearFlag(config, trt.value("BuilderFlag::kTF32")?)?;
+            }
+            if options.debug_sync {
+                trt.IBuilderConfig_setFlag(config, trt.value("BuilderFlag::kDEBUG")?)?;
+            }
+            if let Some(count) = options.timing_iterations {
+                trt.IBuilderConfig_setAvgTimingIterations(config, count as i32)?;
+            }
+            if options.optimization_level != DEFAULT_LEVEL {
+                trt.IBuilderConfig_setBuilderOptimizationLevel(
+                    config,
+                    options.optimization_level.into(),
+                )?;
+            }
+            // Before 8.4 the default is no workspace at all, and from then on the whole GPU.
+            let whole_gpu = device.map(|device| device.total_memory()).transpose()?;
+            if let Some(limit) = options.workspace.or(whole_gpu) {
+                portable::set_workspace(trt, config, limit.as_u64() as usize)?;
+            }
+            trt.IBuilderConfig_setProfilingVerbosity(
+                config,
+                trt.value("ProfilingVerbosity::kDETAILED")?,
+            )?;
+            Ok(portable::drop_missing_tactic_sources(trt, config)?)
+        }
+    }
+
+    fn set_shapes(&self, options: &Options, inputs: &[StoredTensor]) -> Result<()> {
+        let (trt, builder) = (self.network.trt.sys(), self.network.builder());
+        if self.network.implicit_batch {
+            if !options.shapes.is_empty() {
+                return invalid(
+                    "shapes",
+                    "NVIDIA's Caffe and UFF parsers allow only max_batch_size",
+                );
+            }
+            // SAFETY: the builder is live.
+            return Ok(unsafe {
+                trt.IBuilder_setMaxBatchSize(builder, options.max_batch_size.unwrap_or(1) as i32)?
+            });
+        }
+
+        let mut dynamic = Vec::new();
+        for input in inputs {
+            let declared = input.shape.as_deref().unwrap_or_default();
+            let range = shapes::range(&input.name, declared, options)?;
+            if declared.contains(&-1) {
+                dynamic.push((CString::new(&*input.name).expect("it came from a C string"), range));
+            }
+        }
+        if dynamic.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the builder is live, and owns the profile, which copies the names.
+        unsafe {
+            let profile = trt.IBuilder_createOptimizationProfile(builder)?;
+            accepted(!profile.is_null())?;
+            for (name, range) in &dynamic {
+                for (selector, shape) in
+                    [("kMIN", &range.min), ("kOPT", &range.opt), ("kMAX", &range.max)]
+                {
+                    let Some(dims) = Dims64::new(shape.iter().copied()) else {
+                        return invalid("shapes", format!("{shape:?} is too large"));
+                    };
+                    let selector = trt.value(&format!("OptProfileSelector::{selector}"))?;
+                    accepted(trt.IOptimizationProfile_setDimensions(
+                        profile,
+                        name.as_ptr(),
+                        selector,
+                        &dims,
+                    )?)?;
+                }
+            }
+            accepted(trt.IBuilderConfig_addOptimizationProfile(self.as_ptr(), profile)? >= 0)
+        }
+    }
+
+    fn load_timings(&mut self, path: &'a Path) -> Result<()> {
+        let (trt, config) = (self.network.trt.sys(), self.as_ptr());
+        self.network
+            .trt
+            .require("timing cache, since it times no kernels", |can| can.timing_cache)?;
+        let bytes = files::read_if_present(path)?.unwrap_or_default();
+        // SAFETY: the configuration is live, and is dropped before the cache, which copies the bytes.
+        let loaded = attempt("use the timing cache", || unsafe {
+            let cache = Owned::new(
+                trt,
+                trt.IBuilderConfig_createTimingCache(config, bytes.as_ptr(), bytes.len())?,
+            )?;
+            let (cache, _) = self.timings.insert((cache, path));
+            accepted(trt.IBuilderConfig_setTimingCache(config, cache.as_ptr(), false)?)
+        });
+        match loaded {
+            Err(error @ Error::TensorRt { .. }) => invalid(
+                "timing_cache",
+                format!(
+                    "{} is damaged, or is for another GPU or version; delete it. {error}",
+                    path.display()
+                ),
+            ),
+            loaded => loaded,
+        }
+    }
+
+    pub fn save_timings(&self) -> Result<()> {
+        let (trt, Some((cache, path))) = (self.network.trt.sys(), &self.timings) else {
+            return Ok(());
+        };
+        attempt("serialise the timing cache", || {
+            // SAFETY: the cache is live, and returns a new object.
+            let bytes = unsafe { Owned::new(trt, trt.ITimingCache_serialize(cache.as_ptr())?)? };
+            files::write(path, bytes.bytes()?)
+        })
+    }
+}

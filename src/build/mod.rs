@@ -1,0 +1,228 @@
+//! Building engines.
+
+mod cache;
+mod compile;
+mod config;
+mod nvidia_parser;
+mod onnx;
+mod options;
+mod prepare;
+mod progress;
+mod shapes;
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cache::Entry;
+pub use nvidia_parser::{NvidiaParser, UffInputOrder};
+use options::Options;
+pub use options::Precision;
+pub use progress::Progress;
+
+use crate::{ByteSize, Device, Engine, Error, Model, Plan, Result, ShapeRange, TensorRt};
+
+/// What a [`Builder`] builds from: a `&Model` or a `&NvidiaParser`.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a>(Kind<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Kind<'a> {
+    Model(&'a Model),
+    NvidiaParser(&'a NvidiaParser),
+}
+
+impl<'a> From<&'a Model> for Source<'a> {
+    fn from(model: &'a Model) -> Self {
+        Source(Kind::Model(model))
+    }
+}
+
+impl<'a> From<&'a NvidiaParser> for Source<'a> {
+    fn from(parser: &'a NvidiaParser) -> Self {
+        Source(Kind::NvidiaParser(parser))
+    }
+}
+
+/// The options for building engines. They mean the same on every TensorRT: each is honoured, or
+/// the build is refused with the reason.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    trt: Option<TensorRt>,
+    device: Option<Device>,
+    options: Options,
+    cache_dir: Option<PathBuf>,
+    timing_cache: Option<PathBuf>,
+    progress: Option<progress::Observer>,
+}
+
+impl Builder {
+    /// The default options. TensorRT is loaded only when something is built.
+    pub fn new() -> Self {
+        Builder::default()
+    }
+
+    /// Builds with this TensorRT, instead of the one that [`TensorRt::load`] finds.
+    pub fn tensorrt(mut self, trt: TensorRt) -> Self {
+        self.trt = Some(trt);
+        self
+    }
+
+    /// Builds for this GPU, instead of the first.
+    pub fn device(mut self, device: Device) -> Self {
+        self.device = Some(device);
+        self
+    }
+
+    /// The type to compute in. The default is [`Precision::Fp32`].
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.options.precision = precision;
+        self
+    }
+
+    /// Whether 32-bit products may round their operands to 10 bits of mantissa, which is several
+    /// times faster from Ampere on. The default is `true`.
+    pub fn tf32(mut self, allowed: bool) -> Self {
+        self.options.tf32 = allowed;
+        self
+    }
+
+    /// Lets the first axis of each input be anything from 1 to `size`, and tunes for `size`.
+    ///
+    /// A model with a fixed batch is made dynamic, or refused with the name of the node in the way.
+    /// Without this, a fixed batch stays as it is, and a dynamic one is 1.
+    pub fn max_batch_size(mut self, size: usize) -> Self {
+        self.options.max_batch_size = Some(size);
+        self
+    }
+
+    /// Lets `input` have any shape from `min` to `max`, and tunes for `opt`. An input with a
+    /// dynamic axis other than the first needs this.
+    pub fn shapes(
+        mut self,
+        input: impl Into<String>,
+        min: impl Into<Vec<usize>>,
+        opt: impl Into<Vec<usize>>,
+        max: impl Into<Vec<usize>>,
+    ) -> Self {
+        let range = ShapeRange { min: min.into(), opt: opt.into(), max: max.into() };
+        self.options.shapes.insert(input.into(), range);
+        self
+    }
+
+    /// The most scratch memory that one layer may use. The default is all of the GPU's.
+    pub fn workspace(mut self, limit: ByteSize) -> Self {
+        self.options.workspace = Some(limit);
+        self
+    }
+
+    /// How many runs are averaged when the builder times a kernel. More gives steadier choices.
+    pub fn timing_iterations(mut self, count: u32) -> Self {
+        self.options.timing_iterations = Some(count);
+        self
+    }
+
+    /// Waits after each layer, in the build and in the engine's runs, so that a fault shows where
+    /// it happens. See [`Launch::DebugSync`](crate::Launch::DebugSync).
+    pub fn debug_sync(mut self, enabled: bool) -> Self {
+        self.options.debug_sync = enabled;
+        self
+    }
+
+    /// From 0, the quickest build, to 5, the widest search. The default is 3, and before TensorRT
+    /// 8.6 there is no other.
+    pub fn optimization_level(mut self, level: u8) -> Self {
+        self.options.optimization_level = level;
+        self
+    }
+
+    /// Keeps built engines in `folder`, by model, options, TensorRT version and GPU. An entry that
+    /// is stale or damaged is built again. Processes can share the folder.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(folder.into());
+        self
+    }
+
+    /// Reads kernel timings from `file` if it exists, and writes them there, so that later builds of
+    /// similar networks are quicker. The format is TensorRT's own, as `trtexec` uses.
+    pub fn timing_cache(mut self, file: impl Into<PathBuf>) -> Self {
+        self.timing_cache = Some(file.into());
+        self
+    }
+
+    /// Calls `observer` as the build advances, perhaps from TensorRT's own threads. `Break` stops
+    /// the build with [`Error::Cancelled`]. It needs [`Capabilities::build_progress`].
+    ///
+    /// [`Capabilities::build_progress`]: crate::Capabilities::build_progress
+    pub fn on_progress(
+        mut self,
+        observer: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.progress = Some(Arc::new(observer));
+        self
+    }
+
+    /// The model with the batch and precision written into it, as a TensorRT without precision
+    /// flags is given it. This needs no TensorRT, and the result is standard ONNX.
+    pub fn convert(&self, model: &Model) -> Result<Model> {
+        self.options.check()?;
+        prepare::prepare(model, &self.options, None)
+    }
+
+    /// Builds an engine, or takes it from the cache, and loads it onto the GPU.
+    pub fn build<'a>(&self, source: impl Into<Source<'a>>) -> Result<Engine> {
+        let (trt, device) = (self.start()?, self.gpu()?);
+        self.obtain(trt, Some(device), source.into(), |plan| Engine::new(trt, device, &plan))
+    }
+
+    /// Builds a plan, or takes it from the cache. With TensorRT-RTX this needs no GPU.
+    pub fn build_plan<'a>(&self, source: impl Into<Source<'a>>) -> Result<Plan> {
+        let trt = self.start()?;
+        let device = match self.gpu() {
+            Err(Error::NoDriver { .. } | Error::NoDevice { .. })
+                if trt.capabilities().builds_without_gpu =>
+            {
+                None
+            }
+            device => Some(device?),
+        };
+        self.obtain(trt, device, source.into(), Ok)
+    }
+
+    fn start(&self) -> Result<TensorRt> {
+        self.options.check()?;
+        self.trt.map_or_else(TensorRt::load, Ok)
+    }
+
+    fn gpu(&self) -> Result<Device> {
+        self.device.map_or_else(|| Device::new(0), Ok)
+    }
+
+    /// Gives `load` the cached plan, and if there is none or `load` refuses it, a new one.
+    fn obtain<T>(
+        &self,
+        trt: TensorRt,
+        device: Option<Device>,
+        source: Source,
+        load: impl Fn(Plan) -> Result<T>,
+    ) -> Result<T> {
+        let compile = || compile::compile(self, trt, device, source.0);
+        match &self.cache_dir {
+            Some(folder) => {
+                Entry::new(folder, trt, device, &self.options, source.0)?.obtain(compile, load)
+            }
+            None => load(compile()?),
+        }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("options", &self.options)
+            .field("cache_dir", &self.cache_dir)
+            .finish_non_exhaustive()
+    }
+}

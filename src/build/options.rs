@@ -1,0 +1,128 @@
+//! The options that decide which engine comes out.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{ByteSize, Error, Result, ShapeRange};
+
+/// The type that a network computes in. Its inputs and outputs keep their own types.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The model's own types, which are usually 32-bit floats. See also [`Builder::tf32`].
+    ///
+    /// [`Builder::tf32`]: crate::Builder::tf32
+    #[default]
+    Fp32,
+    /// 16-bit floats: by the builder's flag where TensorRT has one, and else by converting the model.
+    Fp16,
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Precision::Fp32 => "fp32",
+            Precision::Fp16 => "fp16",
+        })
+    }
+}
+
+/// The level that every version builds at, whether or not it has others.
+pub(super) const DEFAULT_LEVEL: u8 = 3;
+
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub precision: Precision,
+    pub tf32: bool,
+    pub max_batch_size: Option<usize>,
+    pub shapes: BTreeMap<String, ShapeRange>,
+    pub workspace: Option<ByteSize>,
+    pub timing_iterations: Option<u32>,
+    pub debug_sync: bool,
+    pub optimization_level: u8,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options {
+            precision: Precision::default(),
+            tf32: true,
+            max_batch_size: None,
+            shapes: BTreeMap::new(),
+            workspace: None,
+            timing_iterations: None,
+            debug_sync: false,
+            optimization_level: DEFAULT_LEVEL,
+        }
+    }
+}
+
+pub(super) fn invalid<T>(option: &'static str, reason: impl Into<String>) -> Result<T> {
+    Err(Error::InvalidOption { option, reason: reason.into() })
+}
+
+impl Options {
+    /// Refuses values that suit no model.
+    pub fn check(&self) -> Result<()> {
+        let count = |option, value: Option<usize>| match value {
+            Some(value) if value == 0 || i32::try_from(value).is_err() => {
+                invalid(option, format!("{value} is not between 1 and {}", i32::MAX))
+            }
+            _ => Ok(()),
+        };
+        count("max_batch_size", self.max_batch_size)?;
+        count("timing_iterations", self.timing_iterations.map(|count| count as usize))?;
+        if self.optimization_level > 5 {
+            return invalid(
+                "optimization_level",
+                format!("{} is not between 0 and 5", self.optimization_level),
+            );
+        }
+        for (name, range) in &self.shapes {
+            let ShapeRange { min, opt, max } = range;
+            if !range.contains(opt) {
+                let rule = "must have one rank, and not shrink on any axis";
+                return invalid(
+                    "shapes",
+                    format!("min {min:?}, opt {opt:?} and max {max:?} of {name:?} {rule}"),
+                );
+            }
+            if let Some(batch) = self.max_batch_size.filter(|batch| max.first() != Some(batch)) {
+                return invalid(
+                    "shapes",
+                    format!("max {max:?} of {name:?} contradicts max_batch_size {batch}"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The options as text, for the metadata and the cache's key.
+    pub fn describe(&self) -> BTreeMap<String, String> {
+        // No `..` here: a new option must not be left out of the key.
+        let Options {
+            precision,
+            tf32,
+            max_batch_size,
+            shapes,
+            workspace,
+            timing_iterations,
+            debug_sync,
+            optimization_level,
+        } = self;
+        let plain = [
+            ("precision", Some(precision.to_string())),
+            ("tf32", Some(tf32.to_string())),
+            ("max_batch_size", max_batch_size.map(|size| size.to_string())),
+            ("workspace", workspace.map(|size| size.as_u64().to_string())),
+            ("timing_iterations", timing_iterations.map(|count| count.to_string())),
+            ("debug_sync", Some(debug_sync.to_string())),
+            ("optimization_level", Some(optimization_level.to_string())),
+        ];
+        let plain = plain.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        let shapes = shapes.iter().map(|(name, range)| {
+            (format!("shapes {name}"), format!("{:?} {:?} {:?}", range.min, range.opt, range.max))
+        });
+        plain.chain(shapes).collect()
+    }
+}

@@ -1,0 +1,64 @@
+//! What the loaded TensorRT can do. No other part of this crate compares version numbers.
+
+use nvinfer_sys::{Edition, Method, Table};
+
+/// What a version of TensorRT can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The builder has FP16 and INT8 flags. Without them, precision is written into the model.
+    pub precision_flags: bool,
+    /// The builder can be made to keep the types that the model has.
+    pub strong_typing: bool,
+    /// The builder has optimisation levels other than the default.
+    pub optimization_levels: bool,
+    /// The builder reports its progress, and can be cancelled.
+    pub build_progress: bool,
+    /// The builder needs no GPU.
+    pub builds_without_gpu: bool,
+    /// The builder times kernels, so a timing cache makes later builds faster.
+    pub timing_cache: bool,
+    /// NVIDIA's own Caffe and UFF parsers exist.
+    pub caffe_and_uff_parsers: bool,
+    /// `NonMaxSuppression` and `NonZero` can be built.
+    pub data_dependent_shapes: bool,
+    /// Kernels are compiled when a context is made, and again for each new shape.
+    pub compiles_at_run_time: bool,
+    /// The contexts of an engine with dynamic shapes share its weights. Without this, each one
+    /// after the first loads a copy of the engine.
+    pub shared_profiles: bool,
+}
+
+impl Capabilities {
+    pub(crate) fn of(table: &Table) -> Self {
+        let rtx = table.version().edition == Edition::Rtx;
+        Capabilities {
+            precision_flags: table.value("BuilderFlag::kFP16").is_some(),
+            strong_typing: table.value("NetworkDefinitionCreationFlag::kSTRONGLY_TYPED").is_some(),
+            optimization_levels: table.has(Method::IBuilderConfig_setBuilderOptimizationLevel),
+            build_progress: table.has(Method::IBuilderConfig_setProgressMonitor),
+            builds_without_gpu: rtx,
+            timing_cache: !rtx,
+            caffe_and_uff_parsers: table.has(Method::ICaffeParser_parse),
+            data_dependent_shapes: !rtx && table.has(Method::IExecutionContext_enqueueV3),
+            compiles_at_run_time: table.has(Method::IRuntimeConfig_setRuntimeCache),
+            shared_profiles: rtx || table.version().major >= 10,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_capability_spans_the_right_versions() {
+        let span = |has: fn(Capabilities) -> bool| {
+            Table::versions_with(|table| has(Capabilities::of(table)))
+        };
+        assert_eq!(span(|can| can.precision_flags), "8.2 to 10.16");
+        assert_eq!(span(|can| can.caffe_and_uff_parsers), "8.2 to 9.2");
+        assert_eq!(span(|can| can.data_dependent_shapes), "8.5 to 11.4");
+        assert_eq!(span(|can| can.compiles_at_run_time), "RTX 1.3 to RTX 1.7");
+    }
+}

@@ -1,0 +1,189 @@
+//! What a caller can pass as an input or an output.
+
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+
+use cudarc::driver::{
+    CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice,
+};
+
+use crate::cuda::driver::{CUcontext, CUdeviceptr, CUstream};
+use crate::{DataType, DeviceBuffer, Element, Tensor};
+
+/// A caller's buffer, without its type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Buffer {
+    pub data_type: DataType,
+    pub len: usize,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place {
+    Host(*mut u8),
+    Device {
+        address: CUdeviceptr,
+        context: CUcontext,
+        /// The stream on which earlier work on the buffer may still be under way.
+        stream: Option<CUstream>,
+    },
+}
+
+impl Buffer {
+    fn host<T: Element>(start: *const T, len: usize) -> Self {
+        Buffer { data_type: T::TYPE, len, place: Place::Host(start.cast_mut().cast()) }
+    }
+
+    fn own<T: Element>(buffer: &DeviceBuffer<T>) -> Self {
+        let place = Place::Device {
+            address: buffer.address(),
+            context: buffer.device().context(),
+            stream: None,
+        };
+        Buffer { data_type: T::TYPE, len: buffer.len(), place }
+    }
+
+    fn cudarc<T: Element>(address: CUdeviceptr, len: usize, stream: &CudaStream) -> Self {
+        let (context, stream) = (stream.context().cu_ctx(), Some(stream.cu_stream()));
+        Buffer { data_type: T::TYPE, len, place: Place::Device { address, context, stream } }
+    }
+}
+
+/// The data for an input, borrowed for the run.
+///
+/// It comes, through `From`, from a host slice, array, `Vec` or [`Tensor`], from a
+/// [`DeviceBuffer`], or from cudarc's `CudaSlice` or views. Naming this type is needed only to give
+/// a shape, or to mix kinds of buffer in one call:
+///
+/// ```no_run
+/// # use nvinfer::Input;
+/// # fn run(context: &mut nvinfer::Context, pixels: &[f32], ids: &[i32]) -> nvinfer::Result<()> {
+/// let image = Input::from(pixels).with_shape(&[1, 3, 480, 640]);
+/// context.run([("image", image), ("ids", ids.into())])?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Input<'a> {
+    pub(crate) buffer: Buffer,
+    pub(crate) shape: Option<&'a [usize]>,
+}
+
+impl<'a> Input<'a> {
+    fn new(buffer: Buffer) -> Self {
+        Input { buffer, shape: None }
+    }
+
+    /// Gives the shape. Without it, the shape follows from the length, which works where at most
+    /// one axis is dynamic.
+    #[must_use]
+    pub fn with_shape(self, shape: &'a [usize]) -> Self {
+        Input { shape: Some(shape), ..self }
+    }
+}
+
+/// A buffer for an output, borrowed for the run. It may be longer than the output.
+///
+/// It comes, through `From`, from a mutable host slice, array or `Vec`, [`DeviceBuffer`], or
+/// cudarc `CudaSlice` or `CudaViewMut`.
+#[derive(Debug)]
+pub struct Output<'a> {
+    pub(crate) buffer: Buffer,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl Output<'_> {
+    fn new(buffer: Buffer) -> Self {
+        Output { buffer, borrow: PhantomData }
+    }
+}
+
+macro_rules! host_buffers {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<'a, T: Element, $($generics)*> From<&'a $type> for Input<'a> {
+            fn from(values: &'a $type) -> Self {
+                Input::new(Buffer::host(values.as_ptr(), values.len()))
+            }
+        }
+
+        impl<'a, T: Element, $($generics)*> From<&'a mut $type> for Output<'a> {
+            fn from(values: &'a mut $type) -> Self {
+                let len = values.len();
+                Output::new(Buffer::host(values.as_mut_ptr(), len))
+            }
+        }
+    )*};
+}
+
+host_buffers!([] [T], [] Vec<T>, [const N: usize] [T; N]);
+
+impl<'a> From<&'a Tensor> for Input<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        let place = Place::Host(tensor.as_bytes().as_ptr().cast_mut());
+        Input::new(Buffer { data_type: tensor.data_type(), len: tensor.len(), place })
+            .with_shape(tensor.shape())
+    }
+}
+
+impl<'a, T: Element> From<&'a DeviceBuffer<T>> for Input<'a> {
+    fn from(buffer: &'a DeviceBuffer<T>) -> Self {
+        Input::new(Buffer::own(buffer))
+    }
+}
+
+impl<'a, T: Element> From<&'a mut DeviceBuffer<T>> for Output<'a> {
+    fn from(buffer: &'a mut DeviceBuffer<T>) -> Self {
+        Output::new(Buffer::own(buffer))
+    }
+}
+
+impl<T: Element> DeviceBuffer<T> {
+    /// Part of the buffer as an input, or `None` if `range` is not within it.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Option<Input<'_>> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(start) => start.checked_add(1)?,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.checked_add(1)?,
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len(),
+        };
+        let len = end.checked_sub(start).filter(|_| end <= self.len())?;
+        let address = self.address() + (start * size_of::<T>()) as CUdeviceptr;
+        let place = Place::Device { address, context: self.device().context(), stream: None };
+        Some(Input::new(Buffer { data_type: T::TYPE, len, place }))
+    }
+}
+
+// Asking cudarc for an address makes the buffer's own stream wait for all other work on it, and the
+// run waits for that stream. The guard would record when our use ends. It has ended by the time the
+// borrow does, so there is nothing to record.
+//
+// These are not written over cudarc's traits, which anybody can implement with any address.
+macro_rules! cudarc_buffers {
+    (inputs: $($input:ty),*; outputs: $($output:ty),*) => {
+        $(impl<'a, T: Element> From<&'a $input> for Input<'a> {
+            fn from(buffer: &'a $input) -> Self {
+                let stream = DeviceSlice::stream(buffer);
+                let (address, guard) = buffer.device_ptr(stream);
+                std::mem::forget(guard);
+                Input::new(Buffer::cudarc::<T>(address, buffer.len(), stream))
+            }
+        })*
+
+        $(impl<'a, T: Element> From<&'a mut $output> for Output<'a> {
+            fn from(buffer: &'a mut $output) -> Self {
+                let stream = DeviceSlice::stream(buffer).clone();
+                let (address, guard) = buffer.device_ptr_mut(&stream);
+                std::mem::forget(guard);
+                Output::new(Buffer::cudarc::<T>(address, buffer.len(), &stream))
+            }
+        })*
+    };
+}
+
+cudarc_buffers! {
+    inputs: CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>;
+    outputs: CudaSlice<T>, CudaViewMut<'_, T>
+}

@@ -1,0 +1,189 @@
+//! One execution context: the shapes that it was given, and how it is launched.
+
+use nvinfer_sys::{Dims64, Method, watch_quietly};
+
+use super::Launch;
+use super::slot::{Route, Slot};
+use crate::cuda::{Graph, Stream, StreamRef, hold_off_captures};
+use crate::engine::{Execution, Shared};
+use crate::error::{accepted, attempt};
+use crate::shape::Shape;
+use crate::{Result, ShapeRange, TensorFault};
+
+/// A capture can fail by accident, when another thread synchronises the device.
+const CAPTURE_ATTEMPTS: u8 = 2;
+
+pub(super) struct Runner {
+    /// Before `execution`, whose kernels and memory it refers to.
+    graph: Option<Graph>,
+    pub execution: Execution,
+    /// The shape of each tensor as TensorRT has it. Empty if that is not known.
+    shapes: Vec<Shape>,
+    /// The routes of the last launch with these shapes. Empty if there was none.
+    routes: Vec<Route>,
+    failed_captures: u8,
+    addresses: Vec<*mut u8>,
+}
+
+impl Runner {
+    pub fn new(engine: &Shared, execution: Execution) -> Self {
+        Runner {
+            graph: None,
+            execution,
+            shapes: Vec::with_capacity(engine.ports.len()),
+            routes: Vec::with_capacity(engine.ports.len()),
+            failed_captures: 0,
+            addresses: vec![std::ptr::null_mut(); engine.io.address_count()],
+        }
+    }
+
+    pub fn forget_graph(&mut self) {
+        self.graph = None;
+        self.routes.clear();
+    }
+
+    /// Gives TensorRT the inputs' shapes, and the outputs theirs. No run may be in flight.
+    pub fn resolve_shapes(&mut self, engine: &Shared, slots: &mut [Slot]) -> Result<()> {
+        let mut pairs = engine.ports.iter().zip(&*slots).zip(&self.shapes);
+        if self.shapes.is_empty()
+            || pairs.any(|((port, slot), known)| port.is_input && slot.shape != *known)
+        {
+            self.forget_graph();
+            self.shapes.clear();
+            attempt("use these input shapes", || self.ask_for_shapes(engine, slots))?;
+            self.shapes.extend(slots.iter().map(|slot| slot.shape));
+        }
+        slots.iter_mut().zip(&self.shapes).for_each(|(slot, &shape)| slot.shape = shape);
+        Ok(())
+    }
+
+    fn ask_for_shapes(&self, engine: &Shared, slots: &mut [Slot]) -> Result<()> {
+        let (context, batch) = (self.execution.as_ptr(), implicit_batch(engine, slots));
+        let indices = |input| {
+            (0..engine.ports.len()).filter(move |&index| engine.ports[index].is_input == input)
+        };
+        for index in indices(true) {
+            let dims = Dims64::new(slots[index].shape.iter().copied())
+                .ok_or(nvinfer_sys::Error::Refused)?;
+            // SAFETY: the context is the engine's, and is idle.
+            unsafe { engine.io.set_shape(context, index, &dims)? };
+        }
+        for index in indices(true).chain(indices(false)) {
+            let port = &engine.ports[index];
+            // SAFETY: the context is the engine's.
+            let dims = unsafe { engine.io.shape(context, index, batch)? };
+            let reason = "its size depends on the data";
+            let shape = Shape::from_dims(&dims)
+                .ok_or_else(|| port.error(TensorFault::Unusable { reason }))?;
+            // With an implicit batch, this is what catches inputs that disagree about it.
+            if port.is_input && shape != slots[index].shape {
+                let allowed = Box::new(ShapeRange::fixed(&shape));
+                return Err(
+                    port.error(TensorFault::Shape { given: slots[index].shape.to_vec(), allowed })
+                );
+            }
+            slots[index].shape = shape;
+        }
+        Ok(())
+    }
+
+    /// Starts a run on `stream`, in the best way that `wanted` allows, and says which that was.
+    /// `private` is the stream to capture on, since other threads may be using the caller's.
+    ///
+    /// # Safety
+    /// The slots were prepared for this run. They and their buffers are left alone until the stream
+    /// is done, even if this fails.
+    pub unsafe fn launch(
+        &mut self,
+        engine: &Shared,
+        slots: &[Slot],
+        wanted: Launch,
+        stream: StreamRef,
+        private: &Stream,
+    ) -> Result<Launch> {
+        let routes = slots.iter().map(|slot| slot.route);
+        // TensorRT prepares for new shapes in the first launch, which therefore cannot be captured.
+        let repeated = !self.routes.is_empty() && routes.clone().eq(self.routes.iter().copied());
+        if !repeated {
+            self.forget_graph();
+            for (address, route) in self.addresses.iter_mut().zip(routes.clone()) {
+                *address = std::ptr::without_provenance_mut(route.address as usize);
+            }
+        } else if wanted == Launch::Graph
+            && self.graph.is_none()
+            && self.failed_captures < CAPTURE_ATTEMPTS
+        {
+            // SAFETY: the caller vouches for the slots.
+            unsafe { self.capture(engine, slots, private) };
+        }
+        if let (Launch::Graph, Some(graph)) = (wanted, &self.graph) {
+            // SAFETY: the routes are those of the capture, so it touches what the caller vouches for.
+            return unsafe { graph.launch(stream) }.map(|()| Launch::Graph);
+        }
+        let direct = if wanted == Launch::Graph { Launch::Enqueue } else { wanted };
+        // SAFETY: the caller vouches for the slots.
+        unsafe { self.submit(engine, slots, direct, stream)? };
+        if !repeated {
+            self.routes.extend(routes);
+        }
+        Ok(direct)
+    }
+
+    /// # Safety
+    /// The slots were prepared for this run.
+    unsafe fn capture(&mut self, engine: &Shared, slots: &[Slot], stream: &Stream) {
+        let (trt, context) = (engine.trt.sys(), self.execution.as_ptr());
+        // SAFETY: the context and stream are live; the captured work does not run.
+        let (captured, _) = watch_quietly(|| unsafe {
+            if trt.has(Method::IExecutionContext_isStreamCapturable) {
+                accepted(
+                    trt.IExecutionContext_isStreamCapturable(context, stream.get().handle.cast())?,
+                )?;
+            }
+            Graph::capture(stream, |stream| self.submit(engine, slots, Launch::Enqueue, stream))
+        });
+        match captured {
+            Ok(None) => {}
+            Ok(graph) => (self.graph, self.failed_captures) = (graph, 0),
+            Err(error) => {
+                self.failed_captures += 1;
+                log::info!("running without a CUDA graph, since the capture failed: {error}");
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Runner::launch`], and the addresses are those of the slots.
+    unsafe fn submit(
+        &self,
+        engine: &Shared,
+        slots: &[Slot],
+        how: Launch,
+        stream: StreamRef,
+    ) -> Result<()> {
+        let (context, batch) = (self.execution.as_ptr(), implicit_batch(engine, slots));
+        let side =
+            |input| engine.ports.iter().zip(slots).filter(move |(port, _)| port.is_input == input);
+        // SAFETY: the caller vouches for the slots, whose shapes TensorRT has.
+        attempt("run the engine", || unsafe {
+            side(true).try_for_each(|(port, slot)| slot.enqueue_copy(port, stream))?;
+            if how == Launch::DebugSync {
+                let _no_captures = hold_off_captures();
+                stream.synchronize()?;
+                engine.trt.sys().IExecutionContext_setDebugSync(context, true)?;
+                let ran = engine.io.execute(context, &self.addresses, batch);
+                engine.trt.sys().IExecutionContext_setDebugSync(context, false)?;
+                ran?;
+            } else {
+                engine.io.enqueue(context, &self.addresses, batch, stream.handle.cast())?;
+            }
+            side(false).try_for_each(|(port, slot)| slot.enqueue_copy(port, stream))
+        })
+    }
+}
+
+/// The first input's first axis, which is the batch size of an engine that leaves it implicit.
+fn implicit_batch(engine: &Shared, slots: &[Slot]) -> i32 {
+    let input = engine.ports.iter().zip(slots).find(|(port, _)| port.is_input);
+    input.and_then(|(_, slot)| i32::try_from(*slot.shape.first()?).ok()).unwrap_or(1)
+}

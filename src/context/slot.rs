@@ -1,0 +1,144 @@
+//! The way that one tensor's data takes between the caller and TensorRT.
+
+use super::buffers::{Buffer, Place};
+use crate::cuda::driver::CUdeviceptr;
+use crate::cuda::{DeviceMemory, PinnedMemory, StreamRef};
+use crate::engine::Port;
+use crate::shape::Shape;
+use crate::{DataType, Device, Result, ShapeRange, TensorFault};
+
+/// TensorRT requires this of every address.
+const ALIGNMENT: CUdeviceptr = 256;
+
+/// All that a captured graph remembers of one tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Route {
+    /// What TensorRT is given.
+    pub address: CUdeviceptr,
+    bytes: usize,
+    copy: Copy,
+    /// Counts the allocations, since a new one may land at the old address.
+    generation: u64,
+}
+
+/// What is copied to `address` before the run, for an input, or from it afterwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Copy {
+    #[default]
+    Nothing,
+    Pinned(*mut u8),
+    /// The caller's device memory, which is not aligned for TensorRT.
+    Misaligned(CUdeviceptr),
+}
+
+#[derive(Default)]
+pub(super) struct Slot {
+    /// The caller's buffer. It is cleared before each run, and read only during it.
+    pub buffer: Option<Buffer>,
+    pub shape: Shape,
+    pub route: Route,
+    device: Option<DeviceMemory>,
+    pinned: Option<PinnedMemory>,
+    generation: u64,
+}
+
+impl Slot {
+    /// Chooses the route for the buffer and shape, and stages an input from the host.
+    ///
+    /// # Safety
+    /// The buffer is still borrowed, an input's has the shape's length, and no run is in flight.
+    pub unsafe fn prepare(&mut self, port: &Port, device: Device) -> Result<()> {
+        let length = self.shape.volume();
+        if let Some(buffer) = self.buffer.filter(|buffer| buffer.len < length) {
+            let shape = Box::new(ShapeRange::fixed(&self.shape));
+            return Err(port.error(TensorFault::Length { given: buffer.len, shape }));
+        }
+        let bytes = length.saturating_mul(port.element_size);
+        let (address, copy) = match self.buffer.map(|buffer| buffer.place) {
+            // An empty buffer's address may be null, which TensorRT refuses.
+            _ if bytes == 0 => (self.device_memory(device, 0)?, Copy::Nothing),
+            Some(Place::Device { address, .. }) if address % ALIGNMENT == 0 => {
+                (address, Copy::Nothing)
+            }
+            Some(Place::Device { address, .. }) => {
+                (self.device_memory(device, bytes)?, Copy::Misaligned(address))
+            }
+            host => {
+                let (address, pinned) =
+                    (self.device_memory(device, bytes)?, self.pinned_memory(device, bytes)?);
+                if let (true, Some(Place::Host(values))) = (port.is_input, host) {
+                    // SAFETY: both hold `bytes`, and the caller's cannot be this slot's memory.
+                    unsafe { pinned.copy_from_nonoverlapping(values, bytes) };
+                }
+                (address, Copy::Pinned(pinned))
+            }
+        };
+        self.route = Route { address, bytes, copy, generation: self.generation };
+        Ok(())
+    }
+
+    fn device_memory(&mut self, device: Device, bytes: usize) -> Result<CUdeviceptr> {
+        if let Some(memory) = self.device.as_ref().filter(|memory| memory.len() >= bytes) {
+            return Ok(memory.address());
+        }
+        // The old memory goes first, so that the peak is not the sum of the two.
+        (self.device, self.generation) = (None, self.generation + 1);
+        Ok(self.device.insert(DeviceMemory::new(device, bytes)?).address())
+    }
+
+    fn pinned_memory(&mut self, device: Device, bytes: usize) -> Result<*mut u8> {
+        if let Some(memory) = self.pinned.as_ref().filter(|memory| memory.len() >= bytes) {
+            return Ok(memory.as_ptr());
+        }
+        (self.pinned, self.generation) = (None, self.generation + 1);
+        Ok(self.pinned.insert(PinnedMemory::new(device, bytes)?).as_ptr())
+    }
+
+    /// Enqueues the route's copy, if it has one.
+    ///
+    /// # Safety
+    /// The slot was prepared for this run, and is left alone until the stream has done the copy.
+    pub unsafe fn enqueue_copy(&self, port: &Port, stream: StreamRef) -> Result<()> {
+        let Route { address, bytes, copy, .. } = self.route;
+        // SAFETY: `prepare` saw to it that both ends hold `bytes`.
+        unsafe {
+            match (copy, port.is_input) {
+                (Copy::Nothing, _) => Ok(()),
+                (Copy::Pinned(host), true) => stream.upload(address, host, bytes),
+                (Copy::Pinned(host), false) => stream.download(host, address, bytes),
+                (Copy::Misaligned(theirs), true) => stream.copy(address, theirs, bytes),
+                (Copy::Misaligned(theirs), false) => stream.copy(theirs, address, bytes),
+            }
+        }
+    }
+
+    /// Hands an output that has reached the host over to the caller's slice, if there is one.
+    ///
+    /// # Safety
+    /// The run is over, and the buffer is still borrowed.
+    pub unsafe fn deliver(&mut self, port: &Port) {
+        let (Copy::Pinned(_), Some(pinned)) = (self.route.copy, &mut self.pinned) else { return };
+        let bytes = &mut pinned.bytes_mut()[..self.route.bytes];
+        normalise(port.info.data_type(), bytes);
+        if let Some(Buffer { place: Place::Host(values), .. }) = self.buffer {
+            // SAFETY: `prepare` checked the slice's length, and the bytes are valid elements.
+            unsafe { values.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        }
+    }
+
+    /// The output of the last run, unless it went to the caller's buffer.
+    pub fn kept(&self) -> Option<&[u8]> {
+        match (&self.buffer, &self.pinned) {
+            (Some(_), _) => None,
+            (None, Some(pinned)) => Some(&pinned.bytes()[..self.route.bytes]),
+            (None, None) => Some(&[]),
+        }
+    }
+}
+
+/// Makes bytes from the GPU valid elements: only 0 and 1 are a `bool`.
+pub(crate) fn normalise(data_type: DataType, bytes: &mut [u8]) {
+    if data_type == DataType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+}

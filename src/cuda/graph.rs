@@ -1,0 +1,75 @@
+//! CUDA graphs: work that is recorded once, and then launched with one call.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::null_mut;
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, TryLockError};
+
+use super::driver::CUgraphExec;
+use super::{Device, Stream, StreamRef};
+use crate::Result;
+
+/// Synchronising a whole device is an error while any thread captures on it, and TensorRT does so
+/// when it builds and loads. Captures take this for writing, but never wait for it.
+static CAPTURES: RwLock<()> = RwLock::new(());
+
+/// Waits for the capture under way, and lets no other begin until the result is dropped.
+pub(crate) fn hold_off_captures() -> RwLockReadGuard<'static, ()> {
+    CAPTURES.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Debug)]
+pub(crate) struct Graph {
+    device: Device,
+    handle: CUgraphExec,
+}
+
+// SAFETY: a graph may be used from any thread, one at a time.
+unsafe impl Send for Graph {}
+
+impl Graph {
+    /// Records what `work` enqueues on `stream`, without running it. `None` means "not now".
+    pub fn capture(
+        stream: &Stream,
+        work: impl FnOnce(StreamRef) -> Result<()>,
+    ) -> Result<Option<Self>> {
+        // In this mode, what other threads do with CUDA is none of the capture's business.
+        const THREAD_LOCAL: u32 = 1;
+        let _alone = match CAPTURES.try_write() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return Ok(None),
+        };
+        let stream = stream.get();
+        let (device, driver) = (stream.device, stream.device.driver());
+        let (mut graph, mut handle) = (null_mut(), null_mut());
+        // SAFETY: the stream is ours, the capture is ended on every path, and each pointer is to a
+        // place for a result. The instance does not need the graph that it was made from.
+        unsafe {
+            driver.cuStreamBeginCapture_v2(stream.handle, THREAD_LOCAL)?;
+            let worked = catch_unwind(AssertUnwindSafe(|| work(stream)));
+            let mut made = driver.cuStreamEndCapture(stream.handle, &mut graph);
+            if made.is_ok() && matches!(worked, Ok(Ok(()))) {
+                made = driver.cuGraphInstantiate(&mut handle, graph, null_mut(), null_mut(), 0);
+            }
+            if !graph.is_null() {
+                device.release(|driver| driver.cuGraphDestroy(graph));
+            }
+            worked.unwrap_or_else(|panic| resume_unwind(panic))?;
+            made.map(|()| Some(Graph { device, handle }))
+        }
+    }
+
+    /// # Safety
+    /// All that the recorded work touches is still there, and is left alone until it is done.
+    pub unsafe fn launch(&self, stream: StreamRef) -> Result<()> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.device.driver().cuGraphLaunch(self.handle, stream.handle) }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours, and is not used again.
+        self.device.release(|driver| unsafe { driver.cuGraphExecDestroy(self.handle) });
+    }
+}

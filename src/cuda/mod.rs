@@ -1,0 +1,14 @@
+//! The little of CUDA that running an engine needs, limited to what CUDA 10.2 has.
+
+mod buffer;
+mod device;
+pub(crate) mod driver;
+mod graph;
+mod memory;
+mod stream;
+
+pub use buffer::DeviceBuffer;
+pub use device::Device;
+pub(crate) use graph::{Graph, hold_off_captures};
+pub(crate) use memory::{DeviceMemory, PinnedMemory};
+pub(crate) use stream::{Event, Stream, StreamRef};

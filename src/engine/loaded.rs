@@ -1,0 +1,73 @@
+//! TensorRT's engine object, with the runtime that must outlive it.
+
+use nvinfer_sys::{ICudaEngine, IRuntime, Owned, watch_quietly};
+
+use crate::cuda::hold_off_captures;
+use crate::error::attempt;
+use crate::{Device, Error, Result, TensorRt};
+
+pub(super) struct Loaded {
+    trt: TensorRt,
+    device: Device,
+    /// `None` only while dropping. A tuple drops in order: the engine, then its runtime.
+    objects: Option<(Owned<ICudaEngine>, Owned<IRuntime>)>,
+}
+
+// SAFETY: TensorRT's objects are not tied to a thread; they only need the device's context to be
+// current, which each use sees to.
+unsafe impl Send for Loaded {}
+
+impl Loaded {
+    pub fn new(trt: TensorRt, device: Device, plan: &[u8]) -> Result<Self> {
+        let (_current, _no_captures) = (device.enter()?, hold_off_captures());
+        let library = trt.sys();
+        let load = || {
+            attempt("load the plan", || {
+                let runtime = library.create_runtime()?;
+                // SAFETY: the runtime is live, and does not keep the bytes.
+                let engine = unsafe {
+                    let engine = library.IRuntime_deserializeCudaEngine(
+                        runtime.as_ptr(),
+                        plan.as_ptr(),
+                        plan.len(),
+                    )?;
+                    Owned::new(library, engine)?
+                };
+                Ok((engine, runtime))
+            })
+        };
+        // NVIDIA's plugins bring cuDNN and cuBLAS along, so they are loaded only if the plan asks.
+        let objects = match watch_quietly(load).0 {
+            Err(Error::TensorRt { messages, .. })
+                if messages.iter().any(|text| text.contains("lugin"))
+                    && library.register_stock_plugins().is_ok() =>
+            {
+                load()
+            }
+            result => result,
+        };
+        Ok(Loaded { trt, device, objects: Some(objects?) })
+    }
+
+    pub fn as_ptr(&self) -> *mut ICudaEngine {
+        self.objects.as_ref().map_or(std::ptr::null_mut(), |(engine, _)| engine.as_ptr())
+    }
+
+    /// Loads the same engine again, weights included.
+    pub fn duplicate(&self) -> Result<Self> {
+        let library = self.trt.sys();
+        attempt("copy the engine", || {
+            // SAFETY: the engine is live, and returns a new object.
+            let plan =
+                unsafe { Owned::new(library, library.ICudaEngine_serialize(self.as_ptr())?)? };
+            Loaded::new(self.trt, self.device, plan.bytes()?)
+        })
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let (_current, _no_captures) = (self.device.enter(), hold_off_captures());
+        self.objects = None;
+    }
+}

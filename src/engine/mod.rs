@@ -1,0 +1,169 @@
+//! Engines: plans that are loaded onto a GPU.
+
+mod execution;
+mod kernels;
+mod loaded;
+mod ports;
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use execution::Execution;
+use kernels::KernelCache;
+use loaded::Loaded;
+use nvinfer_sys::Owned;
+use nvinfer_sys::portable::{self, Io};
+pub(crate) use ports::Port;
+#[cfg(feature = "model")]
+pub(crate) use ports::data_type;
+
+use crate::error::attempt;
+use crate::{ByteSize, Context, Device, Metadata, Plan, Result, ShapeRange, TensorInfo, TensorRt};
+
+/// A network that is optimised for one GPU, with its weights loaded there.
+///
+/// It is `Send + Sync`, and clones share it. To run it, each thread makes a [`Context`], which
+/// keeps the engine alive.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub trt: TensorRt,
+    pub device: Device,
+    pub io: Io,
+    /// In the order of `io`.
+    pub ports: Vec<Port>,
+    /// Locked for each call on the engine, and to make or delete a context.
+    loaded: Mutex<Loaded>,
+    /// Whether a context holds the optimisation profile, where only one at a time can.
+    profile_taken: AtomicBool,
+    kernels: KernelCache,
+    inputs: Vec<TensorInfo>,
+    outputs: Vec<TensorInfo>,
+    metadata: Option<Metadata>,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Loaded> {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Engine {
+    /// Loads `plan` onto `device`.
+    pub fn new(trt: TensorRt, device: Device, plan: &Plan) -> Result<Self> {
+        plan.check_edition(trt.version())?;
+        let loaded = Loaded::new(trt, device, plan.as_bytes())
+            .map_err(|error| plan.explain(error, trt.version(), device))?;
+        // SAFETY: the engine is live, and is this library's.
+        let io =
+            attempt("describe the engine", || Ok(unsafe { Io::new(trt.sys(), loaded.as_ptr())? }))?;
+        let ports: Vec<Port> = io.tensors().iter().map(|tensor| Port::new(trt, tensor)).collect();
+        let side = |input| {
+            ports
+                .iter()
+                .filter(|port| port.is_input == input)
+                .map(|port| port.info.clone())
+                .collect()
+        };
+        Ok(Engine(Arc::new(Shared {
+            inputs: side(true),
+            outputs: side(false),
+            loaded: Mutex::new(loaded),
+            profile_taken: AtomicBool::new(false),
+            kernels: KernelCache::open(plan.kernel_cache.clone()),
+            metadata: plan.metadata().cloned(),
+            trt,
+            device,
+            io,
+            ports,
+        })))
+    }
+
+    /// A new context, with its own activation memory and stream.
+    pub fn context(&self) -> Result<Context> {
+        Context::new(self.clone())
+    }
+
+    /// The inputs.
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.0.inputs
+    }
+
+    /// The outputs.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.0.outputs
+    }
+
+    /// The shapes that the input `name` may take.
+    pub fn shape_range(&self, name: &str) -> Result<&ShapeRange> {
+        Ok(&self.0.ports[ports::find(&self.0.ports, name, true)?].range)
+    }
+
+    pub(crate) fn find(&self, name: &str, is_input: bool) -> Result<usize> {
+        ports::find(&self.0.ports, name, is_input)
+    }
+
+    /// The largest first axis that every input takes.
+    pub fn max_batch_size(&self) -> usize {
+        let inputs = self.0.ports.iter().filter(|port| port.is_input);
+        inputs.filter_map(|port| port.range.max.first().copied()).min().unwrap_or(1)
+    }
+
+    /// The GPU that it is on.
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    /// The TensorRT that loaded it.
+    pub fn tensorrt(&self) -> TensorRt {
+        self.0.trt
+    }
+
+    /// How it was built, if this crate built it.
+    pub fn metadata(&self) -> Option<&Metadata> {
+        self.0.metadata.as_ref()
+    }
+
+    /// The number of layers that are left after fusion.
+    pub fn layer_count(&self) -> Result<usize> {
+        // SAFETY: the engine is live.
+        let count = unsafe { self.0.trt.sys().ICudaEngine_getNbLayers(self.0.lock().as_ptr())? };
+        Ok(count.unsigned_abs() as usize)
+    }
+
+    /// The device memory that each context needs for activations and scratch.
+    pub fn activation_memory(&self) -> Result<ByteSize> {
+        // SAFETY: the engine is live, and is this library's.
+        Ok(ByteSize(unsafe {
+            portable::activation_bytes(self.0.trt.sys(), self.0.lock().as_ptr())?
+        }))
+    }
+
+    /// The engine inspector's JSON: each layer with its tensors, types and tactic. Its fields are
+    /// TensorRT's, and differ between versions.
+    pub fn inspect(&self) -> Result<String> {
+        let (trt, loaded) = (self.0.trt.sys(), self.0.lock());
+        let _current = self.0.device.enter()?;
+        // SAFETY: the engine outlives the inspector, and the inspector its text until it is copied.
+        attempt("inspect the engine", || unsafe {
+            let inspector =
+                Owned::new(trt, trt.ICudaEngine_createEngineInspector(loaded.as_ptr())?)?;
+            let format = trt.value("LayerInformationFormat::kJSON")?;
+            let text = trt.IEngineInspector_getEngineInformation(inspector.as_ptr(), format)?;
+            Ok(portable::copy_string(text)?.to_string_lossy().into_owned())
+        })
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut engine = f.debug_struct("Engine");
+        engine
+            .field("device", &self.0.device)
+            .field("inputs", &self.0.inputs)
+            .field("outputs", &self.0.outputs)
+            .finish()
+    }
+}

@@ -1,0 +1,55 @@
+//! Reading files, and writing them so that no part of one is ever seen.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use nvinfer_model::file::Staged;
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Result};
+
+pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| Error::Io { action, path: path.to_owned(), error }
+}
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).map_err(failed("read", path))
+}
+
+pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).map_err(failed("read", path)),
+    }
+}
+
+fn own(error: nvinfer_model::Error) -> Error {
+    match error {
+        nvinfer_model::Error::Write { path, error, .. } => {
+            Error::Io { action: "write", path, error }
+        }
+        error => error.into(),
+    }
+}
+
+/// Writes `bytes` under a temporary name, and returns the step that gives them the name `path`.
+pub(crate) fn stage(path: &Path, bytes: &[u8]) -> Result<impl FnOnce() -> Result<()> + use<>> {
+    let staged = Staged::write(path, |file| file.write_all(bytes)).map_err(own)?;
+    Ok(move || staged.commit().map_err(own))
+}
+
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    stage(path, bytes)?()
+}
+
+/// `path` with `suffix` after its extension.
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}

@@ -1,0 +1,64 @@
+//! TensorRT for Rust. It builds with no SDK, loads whichever TensorRT from 8.2 on the machine has,
+//! and gives the same typed options on all of them.
+//!
+//! ```no_run
+//! # #[cfg(feature = "model")] {
+//! use nvinfer::{ByteSize, Model, Precision, TensorRt};
+//!
+//! let model = Model::open("resnet18.onnx")?;
+//! let engine = TensorRt::load()?
+//!     .builder()
+//!     .precision(Precision::Fp16)
+//!     .max_batch_size(8)
+//!     .workspace(ByteSize::mib(256))
+//!     .cache_dir("engines")
+//!     .build(&model)?;
+//!
+//! let pixels = vec![0.5f32; 3 * 224 * 224];
+//! let mut context = engine.context()?;
+//! let logits: &[f32] = context.run([("image", &pixels)])?.get("logits")?;
+//! context.profile([("image", &pixels)], |layer, time| println!("{layer}: {time:?}"))?;
+//! # }
+//! # Ok::<(), nvinfer::Error>(())
+//! ```
+//!
+//! | feature | gives |
+//! |---|---|
+//! | `model` (default) | `Model`, its importers, and `Builder`; without it a program can only run plans |
+//! | `reference` | `model::Reference`, which runs a model on the CPU |
+//! | `npy`, `zoo` | NumPy files, and well-known networks, in [`model`] |
+//! | `cuda-11040` (default) | cudarc's oldest bindings; turn it off to choose others in cudarc itself |
+//!
+//! TensorRT's messages go to the [`log`](https://docs.rs/log) crate, under the target `tensorrt`.
+
+#[cfg(feature = "model")]
+mod build;
+mod capabilities;
+mod context;
+mod cuda;
+mod engine;
+mod error;
+mod files;
+mod plan;
+mod shape;
+mod tensorrt;
+
+pub use bytesize::ByteSize;
+pub use cudarc;
+pub use nvinfer_model as model;
+pub use nvinfer_model::{DataType, Dim, Element, Tensor, TensorInfo, bf16, f16};
+#[cfg(feature = "model")]
+pub use nvinfer_model::{GraphBuilder, ImportOptions, Model};
+pub use nvinfer_sys as sys;
+pub use nvinfer_sys::{Edition, Version};
+
+#[cfg(feature = "model")]
+pub use crate::build::{Builder, NvidiaParser, Precision, Progress, Source, UffInputOrder};
+pub use crate::capabilities::Capabilities;
+pub use crate::context::{Context, Input, Launch, Output, Outputs};
+pub use crate::cuda::{Device, DeviceBuffer};
+pub use crate::engine::Engine;
+pub use crate::error::{Error, ParserError, PlanFault, Result, TensorFault};
+pub use crate::plan::{Metadata, Plan};
+pub use crate::shape::ShapeRange;
+pub use crate::tensorrt::TensorRt;

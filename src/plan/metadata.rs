@@ -1,0 +1,113 @@
+//! The file beside a plan: how it was built, and its checksum.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DataType, Device, PlanFault, TensorInfo, Version, files, shape};
+
+/// The version of the file's format. Fields may be added within it; readers skip unknown ones.
+const FORMAT: u32 = 1;
+
+/// How a plan was built. It serialises as the JSON file that is saved beside the plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    format: u32,
+    size: u64,
+    sha256: String,
+    tensorrt: String,
+    gpu: Option<String>,
+    options: BTreeMap<String, String>,
+    inputs: Vec<StoredTensor>,
+    outputs: Vec<StoredTensor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredTensor {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub data_type: String,
+    /// -1 is a dynamic extent.
+    pub shape: Option<Vec<i64>>,
+}
+
+impl Metadata {
+    #[cfg_attr(not(feature = "model"), allow(dead_code))]
+    pub(crate) fn new(
+        plan: &[u8],
+        version: Version,
+        device: Option<Device>,
+        options: BTreeMap<String, String>,
+        [inputs, outputs]: [Vec<StoredTensor>; 2],
+    ) -> Self {
+        Metadata {
+            format: FORMAT,
+            size: plan.len() as u64,
+            sha256: files::sha256(plan),
+            tensorrt: version.to_string(),
+            gpu: device.map(|device| device.to_string()),
+            options,
+            inputs,
+            outputs,
+        }
+    }
+
+    /// `None` if the JSON is another program's, as a file of labels of the same name would be.
+    pub(super) fn parse(json: &[u8]) -> Result<Option<Self>, PlanFault> {
+        let unreadable =
+            |error: serde_json::Error| PlanFault::Metadata { reason: error.to_string() };
+        // An editor on Windows may have added a byte-order mark.
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let value: serde_json::Value = serde_json::from_slice(json).map_err(unreadable)?;
+        match value["format"].as_u64() {
+            Some(format) if format > FORMAT.into() => Err(PlanFault::Metadata {
+                reason: format!(
+                    "it has format {format}, from a newer nvinfer; this one reads {FORMAT}"
+                ),
+            }),
+            None if value["sha256"].is_null() && value["tensorrt"].is_null() => Ok(None),
+            _ => serde_json::from_value(value).map(Some).map_err(unreadable),
+        }
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("strings and numbers always serialise") + "\n"
+    }
+
+    pub(super) fn check(&self, plan: &[u8]) -> Result<(), PlanFault> {
+        if files::sha256(plan) == self.sha256 { Ok(()) } else { Err(PlanFault::Damaged) }
+    }
+
+    /// The TensorRT that built the plan.
+    pub fn tensorrt(&self) -> Option<Version> {
+        self.tensorrt.parse().ok()
+    }
+
+    /// The GPU that it was built on, if one was used.
+    pub fn gpu(&self) -> Option<&str> {
+        self.gpu.as_deref()
+    }
+
+    /// The builder's options, by the names of the methods that set them.
+    pub fn options(&self) -> &BTreeMap<String, String> {
+        &self.options
+    }
+
+    /// The network's inputs.
+    pub fn inputs(&self) -> Vec<TensorInfo> {
+        self.inputs.iter().map(StoredTensor::info).collect()
+    }
+
+    /// The network's outputs.
+    pub fn outputs(&self) -> Vec<TensorInfo> {
+        self.outputs.iter().map(StoredTensor::info).collect()
+    }
+}
+
+impl StoredTensor {
+    fn info(&self) -> TensorInfo {
+        let shape =
+            self.shape.as_ref().map(|shape| shape.iter().copied().map(shape::dim).collect());
+        TensorInfo::new(&self.name, self.data_type.parse().unwrap_or(DataType::Other), shape)
+    }
+}

@@ -1,0 +1,153 @@
+//! Plans: engines as bytes, and as files.
+
+mod header;
+mod metadata;
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use header::Origin;
+pub use metadata::Metadata;
+#[cfg(feature = "model")]
+pub(crate) use metadata::StoredTensor;
+
+use crate::{Device, Edition, Error, PlanFault, Result, Version, files};
+
+/// A built engine, as the bytes that TensorRT made. Holding one needs no GPU.
+///
+/// A plan is code: load only those that you trust.
+#[derive(Clone)]
+pub struct Plan {
+    bytes: Vec<u8>,
+    origin: Origin,
+    metadata: Option<Metadata>,
+    path: Option<PathBuf>,
+    /// Where the kernels that are compiled at run time are kept, for a plan of the engine cache.
+    pub(crate) kernel_cache: Option<PathBuf>,
+}
+
+impl Plan {
+    /// Takes the bytes of a plan, whoever built it.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Plan::new(bytes.into(), None, None)
+    }
+
+    pub(crate) fn new(
+        bytes: Vec<u8>,
+        metadata: Option<Metadata>,
+        path: Option<PathBuf>,
+    ) -> Result<Self> {
+        match header::read(&bytes) {
+            Ok(origin) => Ok(Plan { bytes, origin, metadata, path, kernel_cache: None }),
+            Err(fault) => Err(Error::Plan { path, fault }),
+        }
+    }
+
+    /// Reads a plan file, whoever wrote it. If `PATH.json` holds its metadata, the checksum is
+    /// checked.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut plan = Plan::new(files::read(path)?, None, Some(path.to_owned()))?;
+        if let Some(json) = files::read_if_present(&files::beside(path, ".json"))? {
+            plan.metadata = Metadata::parse(&json).map_err(|fault| plan.error(fault))?;
+        }
+        if let Some(metadata) = &plan.metadata {
+            metadata.check(&plan.bytes).map_err(|fault| plan.error(fault))?;
+        }
+        Ok(plan)
+    }
+
+    /// Writes the plain plan, which `trtexec` and Triton can load, and its metadata to `PATH.json`.
+    ///
+    /// Whenever this fails or is interrupted, `path` holds a whole plan, old or new, or nothing.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let json_path = files::beside(path, ".json");
+        let commit_plan = files::stage(path, &self.bytes)?;
+        let json = self.metadata.as_ref().map(Metadata::to_json);
+        let commit_json = json.map(|json| files::stage(&json_path, json.as_bytes())).transpose()?;
+        // The old checksum goes first, so that it never stands beside the new plan.
+        if let Some(old) = files::read_if_present(&json_path)? {
+            if !matches!(Metadata::parse(&old), Ok(None)) {
+                fs::remove_file(&json_path).map_err(files::failed("replace", &json_path))?;
+            } else if commit_json.is_some() {
+                let error =
+                    io::Error::new(io::ErrorKind::AlreadyExists, "it is not a plan's metadata");
+                return Err(files::failed("replace", &json_path)(error));
+            }
+        }
+        commit_plan()?;
+        commit_json.map_or(Ok(()), |commit| commit())
+    }
+
+    /// The bytes.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// How it was built, if this crate built it.
+    pub fn metadata(&self) -> Option<&Metadata> {
+        self.metadata.as_ref()
+    }
+
+    /// The file that it was read from. For a builder's plan, this shows that it came from the cache.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The TensorRT that built it, as far as its metadata or its header tells.
+    pub fn built_by(&self) -> Option<Version> {
+        match (self.metadata.as_ref().and_then(Metadata::tensorrt), self.origin) {
+            (Some(version), _) | (None, Origin::Exactly(version)) => Some(version),
+            (None, _) => None,
+        }
+    }
+
+    fn error(&self, fault: PlanFault) -> Error {
+        Error::Plan { path: self.path.clone(), fault }
+    }
+
+    fn wrong_version(&self, loaded: Version, messages: Vec<String>) -> Error {
+        let built_by = self.built_by().map_or("8.5 or older".into(), |version| version.to_string());
+        self.error(PlanFault::WrongVersion { built_by, loaded, messages })
+    }
+
+    /// Refuses a plan that no option of the builder could have made loadable in `loaded`.
+    pub(crate) fn check_edition(&self, loaded: Version) -> Result<()> {
+        let edition = match (self.built_by(), self.origin) {
+            (Some(version), _) => version.edition,
+            (None, Origin::Before8_6) => Edition::Standard,
+            (None, _) => loaded.edition,
+        };
+        if edition == loaded.edition { Ok(()) } else { Err(self.wrong_version(loaded, Vec::new())) }
+    }
+
+    /// Names the cause of TensorRT's refusal to load the plan, where that can be told.
+    pub(crate) fn explain(&self, error: Error, loaded: Version, device: Device) -> Error {
+        let Error::TensorRt { action, messages } = error else { return error };
+        let blames_version =
+            messages.iter().any(|text| text.contains("Version tag") || text.contains("magicTag"));
+        let other_version = match self.built_by() {
+            Some(version) => version != loaded,
+            None => self.origin == Origin::Before8_6 && blames_version,
+        };
+        let present = device.to_string();
+        match self.metadata.as_ref().and_then(Metadata::gpu) {
+            _ if other_version => self.wrong_version(loaded, messages),
+            Some(gpu) if gpu != present => {
+                self.error(PlanFault::WrongDevice { built_for: gpu.to_owned(), present, messages })
+            }
+            _ => Error::TensorRt { action, messages },
+        }
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut plan = f.debug_struct("Plan");
+        plan.field("bytes", &self.bytes.len())
+            .field("path", &self.path)
+            .field("metadata", &self.metadata)
+            .finish()
+    }
+}
