@@ -291,6 +291,11 @@ impl<'a> Site<'a> {
         Ok(order.iter().map(|&axis| axis as usize).collect())
     }
 
+    #[cfg(feature = "reference")]
+    pub(crate) fn output_types(self) -> Vec<DataType> {
+        (0..self.node.outputs.len()).map(|output| types::infer(self, output)).collect()
+    }
+
     fn infer(self) -> (Vec<Fact>, Option<String>) {
         let (shapes, conflict) = match shapes::infer(self) {
             Ok(shapes) => (shapes, None),

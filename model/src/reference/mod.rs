@@ -1,5 +1,6 @@
 //! Running a model on the CPU.
 
+mod prepare;
 mod sigmoid;
 mod tract;
 
@@ -36,8 +37,9 @@ pub struct Reference {
 impl Reference {
     /// Takes a model. Fails, naming them all, if it has operations that the reference lacks.
     pub fn new(model: &Model) -> Result<Self> {
+        let model = prepare::prepare(model)?;
         tract::check_operations(&model.proto)?;
-        Ok(Self { model: model.clone(), inputs: model.inputs(), last: Mutex::new(None) })
+        Ok(Self { inputs: model.inputs(), model, last: Mutex::new(None) })
     }
 
     /// Runs the model on one tensor for each input, and gives its outputs in the model's order.

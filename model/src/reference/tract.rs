@@ -11,7 +11,7 @@ use tract_onnx::prelude::{
 use tract_onnx::tract_core::ops::Downsample;
 use tract_onnx::tract_core::ops::array::{Gather, StridedSlice};
 
-use crate::onnx::ModelProto;
+use crate::onnx::{ModelProto, Node};
 use crate::{DataType, Error, Model, Result, Tensor};
 
 const TYPES: [(DataType, DatumType); 12] = [
@@ -30,11 +30,15 @@ const TYPES: [(DataType, DatumType); 12] = [
 ];
 
 pub(super) fn check_operations(model: &ModelProto) -> Result<()> {
-    let known = tract_onnx::onnx().op_register.0;
+    // tract looks at the name alone, and would take a plugin for the operation that it is named after.
+    let names = tract_onnx::onnx().op_register.0;
+    let domains = ["", "ai.onnx", "ai.onnx.ml", "com.microsoft"];
+    let known =
+        |node: &Node| names.contains_key(&node.op) && domains.contains(&node.domain.as_str());
     let nodes = model.graph.with_subgraphs().into_iter().flat_map(|graph| &graph.nodes);
     let mut seen = BTreeSet::new();
     let missing: Vec<_> = nodes
-        .filter(|node| !known.contains_key(&node.op) && seen.insert(&node.op))
+        .filter(|node| !known(node) && seen.insert(&node.op))
         .map(|node| format!("{} (node {:?})", node.op, node.label()))
         .collect();
     if missing.is_empty() {

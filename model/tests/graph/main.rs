@@ -1,0 +1,23 @@
+//! Models, their files, the passes and the CPU reference.
+
+mod builder;
+mod files;
+mod interface;
+mod npy;
+mod passes;
+mod reference;
+mod support;
+mod trained;
+
+fn main() {
+    let areas = [
+        builder::all,
+        files::all,
+        interface::all,
+        npy::all,
+        passes::all,
+        reference::all,
+        trained::all,
+    ];
+    nvinfer_testkit::run(areas.into_iter().flat_map(|all| all()).collect())
+}
