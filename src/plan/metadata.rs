@@ -12,6 +12,7 @@ const FORMAT: u32 = 1;
 /// How a plan was built. It serialises as the JSON file that is saved beside the plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
+    #[serde(rename = "nvinfer_plan")]
     format: u32,
     size: u64,
     sha256: String,
@@ -52,22 +53,27 @@ impl Metadata {
         }
     }
 
-    /// `None` if the JSON is another program's, as a file of labels of the same name would be.
+    /// `None` if the file is another program's, as one of labels with the same name would be.
     pub(super) fn parse(json: &[u8]) -> Result<Option<Self>, PlanFault> {
-        let unreadable =
-            |error: serde_json::Error| PlanFault::Metadata { reason: error.to_string() };
-        // An editor on Windows may have added a byte-order mark.
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let value: serde_json::Value = serde_json::from_slice(json).map_err(unreadable)?;
-        match value["format"].as_u64() {
-            Some(format) if format > FORMAT.into() => Err(PlanFault::Metadata {
-                reason: format!(
-                    "it has format {format}, from a newer nvinfer; this one reads {FORMAT}"
-                ),
-            }),
-            None if value["sha256"].is_null() && value["tensorrt"].is_null() => Ok(None),
-            _ => serde_json::from_value(value).map(Some).map_err(unreadable),
+        let unreadable = |reason: String| Err(PlanFault::Metadata { reason });
+        let text = String::from_utf8_lossy(json);
+        // By its text, so that a file of ours is known even when it is cut short.
+        if !text.contains("\"nvinfer_plan\"") {
+            return Ok(None);
         }
+        // An editor on Windows may have added a byte-order mark.
+        let parsed = serde_json::from_str::<serde_json::Value>(text.trim_start_matches('\u{feff}'));
+        if let Some(format) = parsed.as_ref().ok().and_then(|value| value["nvinfer_plan"].as_u64())
+            && format > FORMAT.into()
+        {
+            return unreadable(format!(
+                "it has format {format}, from a newer nvinfer; this one reads {FORMAT}"
+            ));
+        }
+        parsed
+            .and_then(serde_json::from_value)
+            .map(Some)
+            .or_else(|error| unreadable(error.to_string()))
     }
 
     pub(super) fn to_json(&self) -> String {

@@ -4,6 +4,7 @@
 //! A test target sets `harness = false`, writes each test as `fn name() -> Outcome`, and lists
 //! them in [`main!`]. `let corpus = corpus()?;` skips the test where there is no corpus.
 
+pub mod allocations;
 pub mod uff;
 
 use std::env;
@@ -50,6 +51,12 @@ pub fn trial(name: impl Into<String>, test: impl FnOnce() -> Outcome + Send + 's
 /// Runs the tests that the command line selects, and exits.
 pub fn run(trials: Vec<Trial>) -> ! {
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+/// Like [`run`], but one test at a time: for those that share a GPU's process-wide state.
+pub fn run_serially(trials: Vec<Trial>) -> ! {
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit()
 }
 
 /// Turns test functions into a `Vec<Trial>`.

@@ -1,6 +1,7 @@
 //! Chores of the workspace: `cargo xtask --help`.
 
 mod abi;
+mod gpu_bundle;
 mod shell;
 
 use anyhow::Result;
@@ -11,10 +12,12 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     Abi(abi::Arguments),
+    GpuBundle(gpu_bundle::Arguments),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Abi(arguments) => abi::run(&arguments),
+        Task::GpuBundle(arguments) => gpu_bundle::run(&arguments),
     }
 }

@@ -1,0 +1,80 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nvinfer::{Builder, Precision};
+use nvinfer_testkit::{Outcome, Trial, trials};
+
+use crate::common::models::{small_net, unary};
+use crate::common::{assert_error, builder};
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        entries_are_keyed_by_model_and_options,
+        damaged_entries_are_built_again,
+        threads_that_race_build_once,
+        an_unusable_folder_is_an_error,
+    ]
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|file| file.extension().is_some_and(|extension| extension == "engine")).collect()
+}
+
+fn entries_are_keyed_by_model_and_options() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let cached = builder()?.cache_dir(folder.path().join("new/folder"));
+    let was_hit =
+        |builder: &Builder, seed| builder.build_plan(&small_net(seed)).unwrap().path().is_some();
+    let fp16 = cached.clone().precision(Precision::Fp16);
+    for expected in [false, true] {
+        assert_eq!([was_hit(&cached, 1), was_hit(&cached, 2), was_hit(&fp16, 1)], [expected; 3]);
+    }
+    assert_eq!(entries(&folder.path().join("new/folder")).len(), 3);
+    Ok(())
+}
+
+fn damaged_entries_are_built_again() -> Outcome {
+    let (folder, model) = (tempfile::tempdir()?, unary("Relu", [4]));
+    let cached = builder()?.cache_dir(folder.path());
+    let mut flipped = cached.build_plan(&model)?.as_bytes().to_vec();
+    *flipped.last_mut().unwrap() ^= 1;
+    let plan = entries(folder.path()).remove(0);
+    let json = plan.with_extension("engine.json");
+    let damages: [(&Path, Option<&[u8]>); 7] = [
+        (&plan, Some(&flipped)),
+        (&plan, Some(&flipped[..100])),
+        (&plan, Some(b"")),
+        (&plan, None),
+        (&json, Some(b"{\"nvinfer_plan\": 1")),
+        (&json, Some(b"[]")),
+        (&json, None),
+    ];
+    for (file, contents) in damages {
+        contents.map_or_else(|| fs::remove_file(file), |contents| fs::write(file, contents))?;
+        let rebuilt = cached.build_plan(&model)?;
+        assert_eq!(rebuilt.path(), None);
+        let again = cached.build_plan(&model)?;
+        assert_eq!((again.path(), again.as_bytes()), (Some(&*plan), rebuilt.as_bytes()));
+    }
+    Ok(())
+}
+
+fn threads_that_race_build_once() -> Outcome {
+    let (folder, model) = (tempfile::tempdir()?, small_net(1));
+    let cached = builder()?.cache_dir(folder.path());
+    let plans = std::thread::scope(|scope| {
+        [(); 4]
+            .map(|()| scope.spawn(|| cached.build_plan(&model).unwrap()))
+            .map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(plans.iter().filter(|plan| plan.path().is_none()).count(), 1);
+    assert!(plans.iter().all(|plan| plan.as_bytes() == plans[0].as_bytes()));
+    Ok(())
+}
+
+fn an_unusable_folder_is_an_error() -> Outcome {
+    let file = tempfile::NamedTempFile::new()?;
+    assert_error(builder()?.cache_dir(file.path()).build_plan(&small_net(1)), &["cannot create"]);
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! Tests that need no GPU. With TensorRT-RTX they build real engines.
+
+mod builds;
+mod cache;
+#[path = "../common/mod.rs"]
+mod common;
+mod imports;
+mod plans;
+
+fn main() {
+    common::logs::install();
+    let areas = [builds::trials(), cache::trials(), imports::trials(), plans::trials()];
+    nvinfer_testkit::run(areas.into_iter().flatten().collect())
+}

@@ -1,0 +1,238 @@
+//! Caffe and UFF models, through our importers and through NVIDIA's own parsers.
+
+use std::fs;
+
+use nvinfer::model::{Reference, npy};
+use nvinfer::{
+    Builder, Context, ImportOptions, Model, NvidiaParser, Precision, Tensor, UffInputOrder,
+};
+use nvinfer_testkit::{Outcome, Trial, relative_error, skip, trial, trials, uff};
+
+use crate::common::models::noise;
+use crate::common::{FP16, FP32, Named, argmax, assert_all_close, assert_close, assert_error};
+use crate::common::{borrowed, corpus, gpu_builder, tensorrt};
+
+const TRAINED: [&str; 9] = [
+    "caffe/trained/cifar10_full",
+    "caffe/trained/lane_seg_tusimple",
+    "caffe/trained/lenet",
+    "caffe/trained/lenet_v1",
+    "caffe/trained/mtcnn_det1",
+    "caffe/trained/mtcnn_det2",
+    "caffe/trained/ultraface_slim320",
+    "uff/lenet5_small",
+    "uff/ppo",
+];
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = trials![
+        caffe_layers_match_caffe,
+        ssd_detects_what_the_reference_does,
+        nvidias_caffe_parser_reads_the_digits_with_an_implicit_batch,
+        nvidias_uff_parser_matches_the_corpus,
+    ];
+    for (stem, precision) in
+        TRAINED.iter().flat_map(|stem| [(stem, Precision::Fp32), (stem, Precision::Fp16)])
+    {
+        let name = stem.rsplit('/').next().unwrap();
+        trials.push(trial(format!("trained_{name}_{precision}"), move || trained(stem, precision)));
+    }
+    for case in uff::cases() {
+        let copy = case.clone();
+        trials.push(trial(format!("uff_imported_{}", case.name), move || uff_imported(&copy)));
+        trials.push(trial(format!("uff_by_nvidia_{}", case.name), move || uff_by_nvidia(&case)));
+    }
+    trials
+}
+
+/// A model of the corpus, with its recorded inputs and outputs.
+fn recorded(stem: &str) -> Outcome<(Model, Named, Named)> {
+    let file = |extension| corpus(&format!("{stem}.{extension}"));
+    let model = match stem.starts_with("uff") {
+        true => Model::uff(file("uff")?)?,
+        false => Model::caffe(file("prototxt")?, file("caffemodel")?)?,
+    };
+    let arrays = npy::read_npz(file("npz")?)?;
+    let side = |prefix| {
+        arrays
+            .iter()
+            .filter_map(|(name, array)| Some((name.strip_prefix(prefix)?.into(), array.clone())))
+            .collect()
+    };
+    Ok((model, side("in/"), side("out/")))
+}
+
+fn trained(stem: &str, precision: Precision) -> Outcome {
+    let tolerance = if matches!(precision, Precision::Fp32) { FP32 } else { FP16 };
+    let mut builder = gpu_builder()?.precision(precision.clone()).tf32(false);
+    let (model, inputs, expected) = recorded(stem)?;
+    let reads_digits = stem.contains("lenet");
+    if reads_digits {
+        builder = builder.max_batch_size(64);
+    }
+    let mut context = builder.build(&model)?.context()?;
+    assert_all_close(
+        &format!("{stem} {precision}"),
+        &context.run(borrowed(&inputs))?.to_tensors()?,
+        &expected,
+        tolerance,
+    )?;
+    if reads_digits {
+        assert_reads_all_digits(&mut context)?;
+    }
+    Ok(())
+}
+
+fn assert_reads_all_digits(context: &mut Context) -> Outcome {
+    let (mut pixels, mut labels) = (Vec::new(), Vec::new());
+    for entry in fs::read_dir(corpus("images/mnist")?)? {
+        let entry = entry?;
+        let image = fs::read(entry.path())?;
+        pixels.extend(
+            image[image.len() - 28 * 28..].iter().map(|&pixel| 1.0 - f32::from(pixel) / 255.0),
+        );
+        labels.push(usize::from(entry.file_name().as_encoded_bytes()[0] - b'0'));
+    }
+    let engine = context.engine().clone();
+    let scores: &[f32] =
+        context.run([(engine.inputs()[0].name(), &pixels)])?.get(engine.outputs()[0].name())?;
+    assert_eq!((labels.len(), scores.chunks(10).map(argmax).collect::<Vec<_>>()), (20, labels));
+    Ok(())
+}
+
+fn caffe_layers_match_caffe() -> Outcome {
+    let (builder, mut count) = (gpu_builder()?.tf32(false), 0);
+    for entry in fs::read_dir(corpus("caffe/layers")?)? {
+        let Some(name) =
+            entry?.file_name().to_str().unwrap().strip_suffix(".npz").map(String::from)
+        else {
+            continue;
+        };
+        let (model, inputs, expected) = recorded(&format!("caffe/layers/{name}"))?;
+        let actual = builder.build(&model)?.context()?.run(borrowed(&inputs))?.to_tensors()?;
+        assert_all_close(&name, &actual, &expected, FP32)?;
+        count += 1;
+    }
+    assert_eq!(count, 19);
+    Ok(())
+}
+
+fn ssd_detects_what_the_reference_does() -> Outcome {
+    let builder = gpu_builder()?.tf32(false);
+    if !tensorrt()?.capabilities().data_dependent_shapes {
+        return skip("a TensorRT with NonMaxSuppression");
+    }
+    let model = Model::open_with(
+        corpus("caffe/deploy/mobilenet_ssd.prototxt")?,
+        &ImportOptions::new().random_weights(1),
+    )?;
+    let (cpu, mut context) = (Reference::new(&model)?, builder.build(&model)?.context()?);
+    for seed in 0..3 {
+        let inputs = vec![("data".to_owned(), noise(&[1, 3, 300, 300], seed, 2.0))];
+        let expected = cpu.run(borrowed(&inputs))?;
+        let found = expected[0].1.to_f32()?.chunks(7).filter(|row| row[2] > 0.0).count();
+        assert!(found > 0, "the test needs something to detect");
+        assert_all_close(
+            &format!("{found} boxes"),
+            &context.run(borrowed(&inputs))?.to_tensors()?,
+            &expected,
+            FP32,
+        )?;
+    }
+    Ok(())
+}
+
+fn builder_with_parsers() -> Outcome<Builder> {
+    let builder = gpu_builder()?.tf32(false);
+    if tensorrt()?.capabilities().caffe_and_uff_parsers { Ok(builder) } else { skip("TensorRT 8") }
+}
+
+fn nvidias_caffe_parser_reads_the_digits_with_an_implicit_batch() -> Outcome {
+    let (builder, folder) = (builder_with_parsers()?.max_batch_size(64), tempfile::tempdir()?);
+    let (prototxt, weights) =
+        (corpus("caffe/trained/lenet.prototxt")?, corpus("caffe/trained/lenet.caffemodel")?);
+    let files = NvidiaParser::caffe(&prototxt).weights(&weights);
+    assert_error(builder.build(&files), &["needs the name of each output"]);
+    assert_error(builder.build(&files.clone().output("absent")), &["no blob \"absent\""]);
+    assert_error(
+        builder.build(&NvidiaParser::caffe(&weights).weights(&prototxt)),
+        &["is a Caffe weights file"],
+    );
+
+    // As a plan that some other program wrote: with no metadata.
+    fs::write(
+        folder.path().join("old.engine"),
+        builder.build_plan(&files.output("prob"))?.as_bytes(),
+    )?;
+    let mut context = tensorrt()?.open_engine(folder.path().join("old.engine"))?.context()?;
+    let (_, inputs, expected) = recorded("caffe/trained/lenet")?;
+    for _ in 0..3 {
+        assert_close(context.run(borrowed(&inputs))?.get("prob")?, expected[0].1.as_slice()?, FP32);
+    }
+    assert_error(context.run([("data", &vec![0f32; 65 * 784])]), &["[65, 1, 28, 28]"]);
+    assert_reads_all_digits(&mut context)
+}
+
+fn nvidias_uff_parser_matches_the_corpus() -> Outcome {
+    let builder = builder_with_parsers()?;
+    let files = NvidiaParser::uff(corpus("uff/lenet5_small.uff")?)
+        .input("input_1", [1, 28, 28], UffInputOrder::Nchw)
+        .output("dense_1/Softmax");
+    let (_, inputs, expected) = recorded("uff/lenet5_small")?;
+    let mut context = builder.build(&files)?.context()?;
+    let outputs = context.run([("input_1", inputs[0].1.as_slice::<f32>()?)])?;
+    assert_close(outputs.get("dense_1/Softmax")?, expected[0].1.as_slice()?, FP32);
+    Ok(())
+}
+
+/// The first output of `context` for the case's inputs.
+fn run_case(context: &mut Context, case: &uff::Case) -> nvinfer::Result<Vec<f32>> {
+    let engine = context.engine().clone();
+    let used = case
+        .inputs
+        .iter()
+        .filter(|(name, _)| engine.inputs().iter().any(|input| input.name() == name));
+    let outputs: Vec<(String, Tensor)> =
+        context.run(used.map(|(name, array)| (name, &array.values)))?.to_tensors()?;
+    Ok(outputs[0].1.to_f32()?)
+}
+
+fn uff_imported(case: &uff::Case) -> Outcome {
+    let builder = gpu_builder()?.tf32(false);
+    let engine = builder.build(&Model::from_bytes(case.bytes.clone(), &ImportOptions::new())?)?;
+    assert_close(&run_case(&mut engine.context()?, case)?, &case.expected.values, FP32);
+    Ok(())
+}
+
+/// Our importer gives each case's expected values, so this compares the two.
+fn uff_by_nvidia(case: &uff::Case) -> Outcome {
+    let (builder, file) = (builder_with_parsers()?, tempfile::NamedTempFile::new()?);
+    fs::write(&file, &case.bytes)?;
+    let mut files = NvidiaParser::uff(file.path()).output(&case.output);
+    for (name, array) in &case.inputs {
+        let order = match array.shape.len() {
+            2 => UffInputOrder::Nc,
+            4 if !case.channels_first => UffInputOrder::Nhwc,
+            _ => UffInputOrder::Nchw,
+        };
+        files = files.input(name, &array.shape[1..], order);
+    }
+    let expected = &case.expected.values;
+    let verdict =
+        match builder.build(&files).and_then(|engine| run_case(&mut engine.context()?, case)) {
+            Ok(values)
+                if values.len() == expected.len() && relative_error(&values, expected) <= FP32 =>
+            {
+                "agrees"
+            }
+            Ok(_) => "differs",
+            Err(error) => {
+                println!("{error}");
+                "refuses"
+            }
+        };
+    let mut departures = include_str!("../data/nvidia-uff-departures.txt").lines();
+    let known = departures.find_map(|line| line.strip_prefix(&case.name)?.strip_prefix(' '));
+    assert_eq!(verdict, known.unwrap_or("agrees"));
+    Ok(())
+}

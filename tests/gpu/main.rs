@@ -1,0 +1,20 @@
+//! Tests that run engines. Without a GPU, each is reported as skipped.
+
+mod buffers;
+#[path = "../common/mod.rs"]
+mod common;
+mod corpus;
+mod imports;
+mod plans;
+mod runs;
+
+#[global_allocator]
+static ALLOCATOR: nvinfer_testkit::allocations::Counting = nvinfer_testkit::allocations::Counting;
+
+fn main() {
+    common::logs::install();
+    let areas =
+        [buffers::trials(), corpus::trials(), imports::trials(), plans::trials(), runs::trials()];
+    // A build in one test would put off the graph captures that another expects.
+    nvinfer_testkit::run_serially(areas.into_iter().flatten().collect())
+}

@@ -1,0 +1,100 @@
+use std::fs;
+
+use nvinfer::model::npy;
+use nvinfer::{Edition, Engine, Error, Plan, PlanFault, Tensor};
+use nvinfer_testkit::{Outcome, Trial, run_python, skip, trials};
+
+use crate::common::models::{noise, small_net};
+use crate::common::{FP16, assert_close, assert_error, gpu_builder, logs, reference, tensorrt};
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        plans_cross_to_and_from_nvidias_python_bindings,
+        a_refused_plan_is_explained_and_rebuilt_by_the_cache,
+        a_timing_cache_is_written_read_and_checked,
+    ]
+}
+
+fn input() -> Tensor {
+    noise(&[1, 3, 8, 8], 1, 1.0)
+}
+
+fn assert_runs(engine: &Engine) -> Outcome {
+    let expected = reference(&small_net(1), &input())?;
+    assert_close(engine.context()?.run([("x", &input())])?.get("y")?, &expected, FP16);
+    Ok(())
+}
+
+fn plans_cross_to_and_from_nvidias_python_bindings() -> Outcome {
+    let (builder, trt, folder) = (gpu_builder()?, tensorrt()?, tempfile::tempdir()?);
+    if trt.version().edition != Edition::Rtx {
+        return skip("TensorRT-RTX");
+    }
+    let path = |name| folder.path().join(name);
+    small_net(1).save(path("net.onnx"))?;
+    npy::write(path("x.npy"), &input())?;
+    builder.build_plan(&small_net(1))?.save(path("ours.engine"))?;
+    run_python(
+        &["numpy", "torch"],
+        include_str!("exchange_plans.py"),
+        [trt.path(), folder.path()],
+    )?;
+    assert_close(npy::read(path("y.npy"))?.as_slice()?, &reference(&small_net(1), &input())?, FP16);
+    assert_runs(&trt.open_engine(path("theirs.engine"))?)
+}
+
+fn a_refused_plan_is_explained_and_rebuilt_by_the_cache() -> Outcome {
+    let (trt, folder) = (tensorrt()?, tempfile::tempdir()?);
+    let cached = gpu_builder()?.cache_dir(folder.path());
+    assert_runs(&cached.build(&small_net(1))?)?;
+    let plan = cached.build_plan(&small_net(1))?;
+    let path = plan.path().unwrap();
+    println!("header: {:02x?}", &plan.as_bytes()[..32]);
+    assert_eq!(path.with_extension("kernels").exists(), trt.capabilities().compiles_at_run_time);
+    assert_runs(&cached.build(&small_net(1))?)?;
+
+    // The header's format number and patch version, as another release would have written them.
+    let mut stale = plan.as_bytes().to_vec();
+    (stale[8], stale[26]) = (stale[8] + 1, stale[26] + 1);
+    let error = assert_error(
+        trt.load_engine(&Plan::from_bytes(stale.clone())?),
+        &["was built by TensorRT"],
+    );
+    println!("{error}");
+    assert!(matches!(error, Error::Plan { fault: PlanFault::WrongVersion { .. }, .. }));
+
+    // With the right checksum, only TensorRT can tell that the entry is of no use.
+    let json_path = path.with_extension("engine.json");
+    let mut json: serde_json::Value = serde_json::from_slice(&fs::read(&json_path)?)?;
+    json["sha256"] = format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(&stale)).into();
+    fs::write(&json_path, json.to_string())?;
+    fs::write(path, stale)?;
+    let (engine, lines) = logs::collect(|| cached.build(&small_net(1)));
+    assert!(lines.iter().any(|line| line.contains("building a cached engine again")));
+    assert_runs(&engine?)?;
+    assert_runs(&trt.open_engine(path)?)
+}
+
+fn a_timing_cache_is_written_read_and_checked() -> Outcome {
+    let (builder, folder) = (gpu_builder()?, tempfile::tempdir()?);
+    if !tensorrt()?.capabilities().timing_cache {
+        return skip("a TensorRT that times kernels");
+    }
+    let path = folder.path().join("timings");
+    let builder = builder.timing_cache(&path);
+    let mut timed = Vec::new();
+    for _ in 0..2 {
+        let (engine, lines) = logs::collect(|| builder.build(&small_net(1)));
+        assert_runs(&engine?)?;
+        timed.push(
+            lines.iter().filter(|line| line.contains("Tactic:") && line.contains("Time:")).count(),
+        );
+    }
+    assert!(timed[1] * 2 < timed[0], "{timed:?}");
+
+    let notes = "these are somebody's notes, and no timing cache".repeat(10);
+    fs::write(&path, &notes)?;
+    assert_error(builder.build(&small_net(1)), &["timing_cache", "timings is damaged"]);
+    assert_eq!(fs::read_to_string(&path)?, notes);
+    Ok(())
+}

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Runs nvinfer's tests or benchmarks on a GPU host that has no Rust and no network.
+#
+#   ./run tests [PATTERN]     each test in a process of its own, JOBS at a time
+#   ./run benches [PATTERN]   the benchmarks, one after another
+#
+# PATTERN is an extended regular expression over "BINARY TEST", or over a benchmark's name.
+# TENSORRT_LIB_DIR chooses the TensorRT, LOG the file for the whole output, and LIMIT the seconds
+# that one test or benchmark may take.
+set -uo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+pattern=${2:-.}
+export LOG=${LOG:-$here/log} LIMIT=${LIMIT:-300} here
+export NVINFER_CORPUS=$here/corpus NVINFER_TEST_ASSETS=$here/assets NVINFER_TEST_TRT=$here/bin/trt
+
+run_test() {
+    local output status verdict=FAILED start=$SECONDS
+    output=$(timeout "$LIMIT" "$here/tests/$1" --exact "$2" 2>&1)
+    status=$?
+    if [[ $status == 0 && $output == *"ok. 1 passed"* ]]; then
+        verdict=passed
+    elif [[ $status == 0 && $output == *"; 1 ignored"* ]]; then
+        verdict=skipped
+    fi
+    printf '=== %s %s %s (status %s, %s s)\n%s\n' "$verdict" "$1" "$2" "$status" $((SECONDS - start)) "$output" |
+        flock "$LOG" tee -a "$LOG" | sed -n 1p
+}
+export -f run_test
+
+case ${1:-} in
+tests)
+    results=$(
+        for binary in "$here"/tests/*; do
+            "$binary" --list | sed -n "s/^\(.*\): test$/${binary##*/} \1/p"
+        done | grep -E -- "$pattern" | xargs -r -L1 -P "${JOBS:-$(nproc)}" bash -c 'run_test "$@"' _
+    )
+    count() { grep -c "^=== $1" <<<"$results"; }
+    grep '^=== FAILED' <<<"$results"
+    echo "$(count passed) passed, $(count FAILED) failed, $(count skipped) skipped"
+    [[ -n $results && $(count FAILED) == 0 ]]
+    ;;
+benches)
+    failed=0
+    for binary in "$here"/benches/*; do
+        grep -qE -- "$pattern" <<<"${binary##*/}" || continue
+        echo "=== ${binary##*/}" | tee -a "$LOG"
+        timeout "$LIMIT" "$binary" 2>&1 | tee -a "$LOG" || failed=1
+    done
+    exit $failed
+    ;;
+*)
+    sed -n '2,9s/^# \?//p' "$0"
+    exit 2
+    ;;
+esac
