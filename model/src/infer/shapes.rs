@@ -8,6 +8,7 @@ use crate::onnx::ops;
 pub(super) fn infer(site: Site) -> Rule<Vec<Shape>> {
     let node = site.node;
     let shape = match node.standard_op() {
+        "Dropout" => return Ok(vec![site.shape(0)?.to_vec(); 2]),
         op if ops::is_unary(op) || ops::is_normalization(op) => site.shape(0)?.to_vec(),
         "CastLike" | "CumSum" | "DequantizeLinear" | "EyeLike" | "QuantizeLinear"
         | "RandomNormalLike" | "RandomUniformLike" | "ReverseSequence" | "Scatter"

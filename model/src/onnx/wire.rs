@@ -125,7 +125,7 @@ impl Rest {
     }
 }
 
-pub(crate) trait Message: Default {
+pub(crate) trait Message: Default + PartialEq {
     /// Merges one field, or gives it back if the struct does not name it.
     fn merge_field(&mut self, tag: u32, raw: Raw, depth: u32) -> Result<Option<Raw>, Malformed>;
     fn write_fields(&self, sink: &mut Sink) -> io::Result<()>;
@@ -198,6 +198,10 @@ impl<M: Message> Field for M {
         // Counting it a second time would double the work at each level.
         sink.count += length;
         Ok(())
+    }
+
+    fn is_default(&self) -> bool {
+        *self == Self::default()
     }
 }
 

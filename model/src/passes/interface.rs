@@ -15,14 +15,16 @@ impl Model {
 
     /// Fixes the shapes of inputs, dynamic or not, and works out those of the outputs again.
     ///
-    /// It fails, naming the node, if the graph cannot take those shapes. A new length for a fixed
-    /// axis 0 is a new batch size for all inputs, and is checked as in
+    /// It fails, naming the node, if the graph cannot take those shapes. A change to a fixed batch
+    /// size holds for all inputs, and is made and checked as in
     /// [`make_batch_dynamic`](Self::make_batch_dynamic).
     pub fn set_input_shapes<'a>(
         &mut self,
         shapes: impl IntoIterator<Item = (&'a str, &'a [usize])>,
     ) -> Result<()> {
         let mut inputs = self.inputs();
+        let leading = |input: &TensorInfo| input.shape()?.first()?.fixed();
+        let old_batch = inputs.iter().find(|input| input.shape() != Some(&[])).and_then(leading);
         let (mut given, mut batch) = (HashSet::new(), None);
         for (name, shape) in shapes {
             let Some(input) = inputs.iter_mut().find(|input| input.name() == name) else {
@@ -30,8 +32,9 @@ impl Model {
                 return Err(Error::UnknownName { kind: "input", name: name.to_owned(), known });
             };
             check_shape(input, shape)?;
-            let old = input.shape().and_then(|old| old.first()?.fixed());
-            batch = batch.or(old.filter(|&old| old != shape[0]).map(|_| shape[0]));
+            if old_batch.is_some() && leading(input) == old_batch && Some(shape[0]) != old_batch {
+                batch = Some(shape[0]);
+            }
             let dims = shape.iter().map(Dim::from).collect();
             *input = TensorInfo::new(name, input.data_type(), Some(dims));
             given.insert(name);

@@ -5,21 +5,28 @@ use crate::names::Names;
 use crate::onnx::{Graph, Node, ops};
 use crate::passes::editor::{Editor, names_of};
 use crate::passes::order::prune;
-use crate::{DataType, Model, Result};
+use crate::{DataType, Error, Model, Result};
 
 pub(super) fn prepare(model: &Model) -> Result<Model> {
     let mut model = model.clone();
     model.raise_opset()?;
+    let opset = model.opset();
     model.edit(|proto| {
         prune(&mut proto.graph);
+        // tract looks for unsigned numbers in the wrong field, unless they are raw bytes.
+        proto.visit_weights(&mut |weight| {
+            if weight.data_type() != DataType::Other {
+                weight.set_data(weight.data_type(), Some(weight.data()?));
+            }
+            Ok(())
+        })?;
         let mut names = names_of(&proto.graph);
-        rewrite(&mut proto.graph, &mut names, None);
-        Ok(())
+        rewrite(&mut proto.graph, &mut names, None, opset)
     })?;
     Ok(model)
 }
 
-fn rewrite(graph: &mut Graph, names: &mut Names, outer: Option<&Facts>) {
+fn rewrite(graph: &mut Graph, names: &mut Names, outer: Option<&Facts>, opset: u32) -> Result<()> {
     let mut taken = Names::default();
     for name in graph.weight_names().chain(graph.inputs.iter().map(|input| input.name.as_str())) {
         taken.reserve(name);
@@ -27,14 +34,58 @@ fn rewrite(graph: &mut Graph, names: &mut Names, outer: Option<&Facts>) {
     let (mut editor, nodes) = Editor::new(graph, names, outer);
     for mut node in nodes {
         for inner in node.subgraphs_mut() {
-            rewrite(inner, editor.names, Some(&editor.facts));
+            rewrite(inner, editor.names, Some(&editor.facts), opset)?;
+        }
+        if let Some(form) = miscomputed(&node) {
+            return Err(Error::Reference(format!("it has no {form} (node {:?})", node.label())));
         }
         // tract wants no two nodes and weights to share a name, which ONNX allows.
         node.name = taken.fresh(node.label());
         let roundings = widen(&mut editor, &mut node);
+        if node.standard_op() == "LogSoftmax" {
+            stabilize(&mut editor, &mut node, opset);
+        }
         editor.push(node);
         roundings.into_iter().for_each(|cast| editor.push(cast));
     }
+    Ok(())
+}
+
+/// The forms that tract accepts and then gets wrong, as ONNX's own test cases show.
+fn miscomputed(node: &Node) -> Option<String> {
+    let dilated = node.ints("dilations").is_some_and(|all| all.iter().any(|&step| step != 1));
+    let form = match node.standard_op() {
+        "GlobalLpPool" => "",
+        "GRU" | "LSTM" | "RNN" if node.text("direction") == Some("reverse") => " in reverse",
+        "SpaceToDepth" if node.text("mode") == Some("CRD") => " in mode CRD",
+        "MeanVarianceNormalization" if node.attribute("epsilon").is_some() => " with an epsilon",
+        "AveragePool"
+            if dilated
+                && node.int("count_include_pad") == Some(1)
+                && node.int("ceil_mode") == Some(1) =>
+        {
+            " that is dilated, rounds up and counts its padding"
+        }
+        _ => return None,
+    };
+    Some(format!("{}{form}", node.op))
+}
+
+/// tract takes the logarithm of a softmax, which is minus infinity for a score far below the best.
+fn stabilize(editor: &mut Editor, node: &mut Node, opset: u32) {
+    let Some(scores) = node.input(0).map(str::to_owned) else { return };
+    let (base, axis) = (node.label().to_owned(), node.int("axis").unwrap_or(-1));
+    let axes = editor.ints(&base, "axes", &[axis]);
+    let best = match opset {
+        ..18 => editor.node(&base, "ReduceMax", &[&scores]).with("axes", [axis]),
+        _ => editor.node(&base, "ReduceMax", &[&scores, &axes]),
+    };
+    let best = editor.add(best);
+    let shifted = editor.op(&base, "Sub", &[&scores, &best]);
+    let powers = editor.op(&base, "Exp", &[&shifted]);
+    let sum = editor.op(&base, "ReduceSum", &[&powers, &axes]);
+    node.inputs = vec![shifted, editor.op(&base, "Log", &[&sum])];
+    (node.op, node.attributes) = ("Sub".to_owned(), Vec::new());
 }
 
 /// Makes an FP16 node compute in FP32, and gives the casts that round its results. A GPU sums in

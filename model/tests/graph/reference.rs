@@ -61,6 +61,12 @@ fn what_cannot_run_is_an_error() -> Outcome {
     );
 
     let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DataType::F32, [1, 1, 2, 2]);
+    let y = graph.op("GlobalLpPool", [x]);
+    graph.output("y", y);
+    assert_error(Reference::new(&graph.finish()?), "it has no GlobalLpPool");
+
+    let mut graph = GraphBuilder::new();
     let (table, at) =
         (graph.constant("table", noise(&[3], 0)), graph.input("at", DataType::I64, [1]));
     let y = graph.op("Gather", [table, at]);

@@ -1,9 +1,12 @@
 //! Real networks through the passes.
 
+use std::ffi::OsStr;
 use std::fs;
 
 use nvinfer_model::{Model, Tensor, npy, zoo};
-use nvinfer_testkit::{Outcome, Trial, asset, corpus, onnxruntime, relative_error, trial, trials};
+use nvinfer_testkit::{
+    Outcome, Trial, asset, corpus, onnxruntime_all, relative_error, run_python, trial, trials,
+};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -21,40 +24,35 @@ pub fn all() -> Vec<Trial> {
     segmenters.into_iter().chain(others).collect()
 }
 
-/// A smooth picture with a bright disc in it, and so with a gradual answer.
-fn picture(side: usize, seed: usize) -> Tensor {
-    let pixel = |index: usize| {
-        let (channel, y, x) = (index / (side * side), index / side % side, index % side);
-        let [x, y] = [x, y].map(|position| position as f32 / side as f32 - 0.5);
-        let disc = (-20.0 * ((x - 0.1 * seed as f32).powi(2) + y * y)).exp();
-        0.3 + 0.5 * disc + 0.15 * (9.0 * x + (5 + seed + channel) as f32 * y).sin()
-    };
-    Tensor::new([1, 3, side, side], (0..3 * side * side).map(pixel).collect()).unwrap()
-}
+/// Writes a portrait, its mirror image and its upper left part as `0.npz` to `2.npz`, each
+/// preprocessed as the corpus says.
+const PORTRAITS: &str = "
+import sys, numpy as np, PIL.Image
+photo, folder, model, name, side = sys.argv[1:]
+photo = PIL.Image.open(photo).convert('RGB')
+for i, view in enumerate([photo, photo.transpose(0), photo.crop((0, 0, 400, 400))]):
+    x = np.asarray(view.resize((int(side), int(side))), 'f4')
+    if model == 'sinet_softmax':
+        x = (x[..., ::-1] - [102.890434, 111.25247, 126.91212]) / [62.93292, 62.82138, 66.355705]
+    np.savez(f'{folder}/{i}.npz', **{name: (x / 255).astype('f4').transpose(2, 0, 1)[None]})
+";
 
 fn segmenter(name: &str, side: usize) -> Outcome {
     let path = corpus()?.join(format!("onnx/{name}.onnx"));
     let mut model = Model::onnx(&path)?;
     let (input, output) =
         (model.inputs()[0].name().to_owned(), model.outputs()[0].name().to_owned());
-    // SINet takes standardised pixels that are then divided by 255.
-    let scale = |x: f32| if name == "sinet_softmax" { (x - 0.45) / 64.0 } else { x };
-    let scaled = |seed| {
-        Tensor::new(
-            [1, 3, side, side],
-            picture(side, seed).to_f32()?.into_iter().map(scale).collect(),
-        )
+    let (folder, photo) = (TempDir::new()?, corpus()?.join("images/scenes/astronaut.png"));
+    let side = side.to_string();
+    let words = [name, &input, &side].map(OsStr::new);
+    let arguments = [photo.as_os_str(), folder.path().as_os_str()].into_iter().chain(words);
+    run_python(&["numpy", "PIL"], PORTRAITS, arguments)?;
+    let file = |index: usize, suffix: &str| folder.path().join(format!("{index}.{suffix}"));
+    onnxruntime_all((0..3).map(|i| [path.clone(), file(i, "npz"), file(i, "out.npz")]))?;
+    let read = |suffix| -> Outcome<Vec<Tensor>> {
+        (0..3).map(|index| Ok(npy::read_npz(file(index, suffix))?.remove(0).1)).collect()
     };
-    let pictures = [scaled(0)?, scaled(1)?, scaled(2)?];
-
-    let folder = TempDir::new()?;
-    let (given, taken) = (folder.path().join("in.npz"), folder.path().join("out.npz"));
-    let mut singles = Vec::new();
-    for picture in &pictures {
-        npy::write_npz(&given, [(&input, picture)])?;
-        onnxruntime(&path, &given, &taken)?;
-        singles.push(npy::read_npz(&taken)?.remove(0).1);
-    }
+    let (pictures, singles) = (read("npz")?, read("out.npz")?);
     let (one, first) =
         ([(input.clone(), pictures[0].clone())], [(output.clone(), singles[0].clone())]);
     compare(&on_reference(&model, &one)?, &first, FP32)?;
@@ -70,7 +68,14 @@ fn segmenter(name: &str, side: usize) -> Outcome {
     let report = model.convert_to_fp16()?;
     assert!(model.summary().weight_bytes < bytes * 55 / 100, "{report:?}");
     compare(&on_onnxruntime(&model, &batch)?, &expected, FP16)?;
-    compare(&on_reference(&model, &one)?, &first, FP16)
+    let rounded = on_reference(&model, &one)?;
+    if name == "prisma" {
+        // An activation reaches 68,325 on this photo, which its weights do not show. onnxruntime
+        // hides that by staying in FP32 between nodes; the reference must not.
+        assert!(rounded[0].1.to_f32()?.iter().any(|x| x.is_nan()));
+        return Ok(());
+    }
+    compare(&rounded, &first, FP16)
 }
 
 fn resnet18_matches_onnxruntime() -> Outcome {
@@ -78,7 +83,7 @@ fn resnet18_matches_onnxruntime() -> Outcome {
     assert_eq!(model.outputs()[0].to_string(), "logits: f32 [1, 1000]");
     // The 11,689,512 that are trained, and the running statistics.
     assert_eq!(model.summary().parameters, 11_689_512 + 9600);
-    let inputs = [("image".to_owned(), picture(224, 0))];
+    let inputs = [("image".to_owned(), noise(&[1, 3, 224, 224], 0))];
     let logits = on_reference(&model, &inputs)?;
     compare(&logits, &on_onnxruntime(&model, &inputs)?, FP32)?;
     model.make_batch_dynamic()?;
@@ -94,7 +99,7 @@ fn resnet18_fcn_averages_to_the_classifier() -> Outcome {
     let weights = fs::read(asset("resnet18.safetensors")?)?;
     let wide = zoo::resnet18_fcn(&weights, 100, 321)?;
     assert_eq!(wide.outputs()[0].to_string(), "scores: f32 [1, 1000, 4, 11]");
-    let inputs = [("image".to_owned(), picture(224, 0))];
+    let inputs = [("image".to_owned(), noise(&[1, 3, 224, 224], 0))];
     let scores = on_reference(&zoo::resnet18_fcn(&weights, 224, 224)?, &inputs)?[0].1.to_f32()?;
     let means: Vec<f32> = scores.chunks(49).map(|class| class.iter().sum::<f32>() / 49.0).collect();
     let logits = on_reference(&zoo::resnet18(&weights)?, &inputs)?[0].1.to_f32()?;

@@ -41,7 +41,9 @@ weights.append(helper.make_tensor("negative", TensorProto.INT8, [2], [0, -1]))
 nodes = [helper.make_node("Identity", [weight.name], [f"{weight.name}!"]) for weight in weights]
 outputs = [helper.make_tensor_value_info(f"{w.name}!", w.data_type, [2]) for w in weights]
 graph = helper.make_graph(nodes, "typed", [], outputs, weights)
-onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]), folder / "typed.onnx")
+onnx.save(
+    helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]), folder / "typed.onnx"
+)
 
 values = np.arange(600, dtype=np.float32)
 nodes = [
