@@ -12,6 +12,8 @@ use crate::import::wire::{self, Wire, WireError};
 /// Names are copied into those of the nodes made for them.
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_FIELDS: usize = 256;
+/// The inputs of all nodes together. Each takes a few bytes in the file, and may become a node.
+const MAX_EDGES: usize = 2 * MAX_LAYERS;
 
 /// Why the bytes hold no graph.
 pub(super) enum Damage {
@@ -53,24 +55,36 @@ pub(super) fn decode(bytes: &[u8]) -> Decoded<Vec<Node<'_>>> {
         }
     }
     let no_graph = || Damage::Invalid("it holds no graph, so it is probably truncated".into());
-    let mut nodes = Vec::new();
+    let (mut nodes, mut edges) = (Vec::new(), 0);
     for field in wire::fields(graph.ok_or_else(no_graph)?) {
         if let (2, Wire::Delimited(message)) = field? {
             if nodes.len() == MAX_LAYERS {
                 return Err(Damage::Invalid(format!("it is over the limit of {MAX_LAYERS} nodes")));
             }
-            nodes.push(node(message, &references)?);
+            nodes.push(node(message, &references, &mut edges)?);
         }
     }
     Ok(nodes)
 }
 
-fn node<'a>(message: &'a [u8], references: &References<'a>) -> Decoded<Node<'a>> {
+fn node<'a>(
+    message: &'a [u8],
+    references: &References<'a>,
+    edges: &mut usize,
+) -> Decoded<Node<'a>> {
     let mut node = Node::default();
     for field in wire::fields(message) {
         match field? {
             (1, Wire::Delimited(text)) => node.id = name(text)?,
-            (2, Wire::Delimited(text)) => node.inputs.push(name(text)?),
+            (2, Wire::Delimited(_)) if *edges == MAX_EDGES => {
+                return Err(Damage::Invalid(format!(
+                    "it is over the limit of {MAX_EDGES} node inputs"
+                )));
+            }
+            (2, Wire::Delimited(text)) => {
+                node.inputs.push(name(text)?);
+                *edges += 1;
+            }
             (3, Wire::Delimited(text)) => node.operation = name(text)?,
             (4, Wire::Delimited(_)) if node.fields.len() == MAX_FIELDS => {
                 return Err(Damage::Invalid(format!(

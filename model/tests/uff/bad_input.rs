@@ -45,6 +45,7 @@ fn broken_graphs_are_named() -> Outcome {
     refused(start().node("", "Identity", &["x"], &[]), "has no name");
     refused(start().input(&"n".repeat(2000), &[1]), "limit of 1024 bytes");
     refused(start().node("a", "Identity", &["a"], &[]).output("a"), "\"a\" is part of a cycle");
+    refused(start().node("a", "Stack", &vec!["x"; 400_001], &[]), "limit of 400000 node inputs");
     let mut ring = start();
     ring.node("a", "Concat", &["x", "b"], &[]).node("b", "Identity", &["a"], &[]).output("b");
     refused(&ring, "cycle");

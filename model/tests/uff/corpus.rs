@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use nvinfer_model::{Error, ImportError, ImportOptions, Model, Tensor, UffOrder, npy};
+use nvinfer_model::{DataType, Error, ImportError, ImportOptions, Model, Tensor, UffOrder, npy};
 use nvinfer_testkit::uff::Array;
 use nvinfer_testkit::{Outcome, Trial, corpus, onnxruntime, relative_error, trials};
 
@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Trial> {
         all_cnn_reads_16_digits_once_given_a_shape,
         conv_1d_model_agrees_with_onnxruntime,
         attention_model_names_every_custom_operation,
+        attention_model_runs_with_closures,
         text_dump_is_refused,
     ]
 }
@@ -129,6 +130,38 @@ fn attention_model_names_every_custom_operation() -> Outcome {
     assert_eq!((layers.len(), of("_BatchMatMulV2"), of("_MatrixBandPart")), (5, 4, 1));
     let text = error.to_string();
     assert!(layers.iter().all(|(name, kind)| text.contains(name) && text.contains(kind)), "{text}");
+    Ok(())
+}
+
+fn attention_model_runs_with_closures() -> Outcome {
+    let options = ImportOptions::new()
+        .uff_operation("BatchMatMulV2", |node| {
+            assert_eq!([node.int("adj_x"), node.int("adj_y")], [Some(0); 2]);
+            let ((a, left), (b, right)) = (node.input(0)?, node.input(1)?);
+            let shape = [&left.shape().unwrap()[..2], &right.shape().unwrap()[2..]].concat();
+            let product = node.graph().op("MatMul", [a, b]);
+            node.output(product, left.data_type(), shape);
+            Ok(())
+        })
+        // The converter lost this node's bounds, and its name says that it is a causal mask.
+        .uff_operation("MatrixBandPart", |node| {
+            let lower = (0..12 * 12).map(|at| f32::from(at % 12 <= at / 12)).collect();
+            let mask = node.graph().constant("mask", Tensor::new([1, 12, 12], lower)?);
+            node.output(mask, DataType::F32, [1, 12, 12]);
+            Ok(())
+        });
+    let model = Model::open_with(file("small_attention.uff")?, &options)?;
+    let mut steps = Array::random("x", &[1, 12, 5], -1.0, 1.0);
+    let inputs = vec![("inputs".into(), tensor(&steps)?)];
+    let before = run(&model, &inputs)?;
+    assert_match(&before, &in_onnxruntime(&model, &inputs)?)?;
+
+    // Only the last step's three results may depend on the last step's input.
+    steps.values[11 * 5..].fill(2.0);
+    let after = run(&model, &vec![("inputs".into(), tensor(&steps)?)])?;
+    let (before, after) = (before[0].1.to_f32()?, after[0].1.to_f32()?);
+    assert_eq!(before[..33], after[..33]);
+    assert_ne!(before[33..], after[33..]);
     Ok(())
 }
 
