@@ -1,5 +1,6 @@
 //! Running a model on the CPU.
 
+mod barrier;
 mod prepare;
 mod sigmoid;
 mod tract;

@@ -6,10 +6,8 @@ use std::sync::Arc;
 
 use tract_onnx::prelude::{
     self as tract, DatumType, Framework, InferenceFact, InferenceModelExt, IntoRunnable,
-    IntoTValue, SpecialOps, TValue, TractResult, TypedModel, TypedModelPatch, TypedRunnableModel,
+    IntoTValue, TValue, TractResult, TypedRunnableModel,
 };
-use tract_onnx::tract_core::ops::Downsample;
-use tract_onnx::tract_core::ops::array::{Gather, StridedSlice};
 
 use crate::onnx::{ModelProto, Node};
 use crate::{DataType, Error, Model, Result, Tensor};
@@ -64,7 +62,7 @@ impl Plan {
                 graph.set_input_fact(index, fact)?;
             }
             let mut graph = graph.into_typed()?;
-            pin_strided_slices(&mut graph)?;
+            super::barrier::guard(&mut graph)?;
             Ok(Self(graph.into_optimized()?.into_runnable()?))
         })
     }
@@ -75,37 +73,6 @@ impl Plan {
             self.0.run(inputs)?.iter().map(|output| from_tract(output)).collect()
         })
     }
-}
-
-/// tract's optimiser moves a strided slice above nodes that do not allow it, such as a softmax
-/// over the same axis. It leaves a gather of the same elements where it is.
-fn pin_strided_slices(graph: &mut TypedModel) -> TractResult<()> {
-    for id in 0..graph.nodes().len() {
-        let node = graph.node(id);
-        if node.op_is::<StridedSlice>()
-            && let Some(parts) = node.op.declutter(graph, node)?
-        {
-            parts.apply(graph)?;
-        }
-    }
-    for id in 0..graph.nodes().len() {
-        let node = graph.node(id);
-        let Some(&Downsample { axis, stride, modulo }) = node.op_as() else { continue };
-        let Ok(length) = graph.outlet_fact(node.inputs[0])?.shape[axis].to_i64() else { continue };
-        let (all, step) = (modulo as i64..length, stride.unsigned_abs());
-        let picks: Vec<i64> = if stride > 0 {
-            all.step_by(step).collect()
-        } else {
-            all.rev().step_by(step).collect()
-        };
-        let mut patch = TypedModelPatch::default();
-        let data = patch.tap_model(graph, node.inputs[0])?;
-        let picks = patch.add_const(format!("{}.picks", node.name), tract::tensor1(&picks))?;
-        let gathered = patch.wire_node(&node.name, Gather::new(axis), &[data, picks])?;
-        patch.shunt_outside(graph, id.into(), gathered[0])?;
-        patch.apply(graph)?;
-    }
-    graph.compact()
 }
 
 /// tract panics on some graphs that it cannot run.

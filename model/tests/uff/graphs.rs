@@ -4,7 +4,7 @@ use nvinfer_model::{DataType, ImportOptions, Model, Tensor, UffOrder, f16};
 use nvinfer_testkit::uff::{Case, DT_FLOAT16, Field, File, Net, Padding, Window, cases};
 use nvinfer_testkit::{Outcome, Trial, run_python, trials};
 
-use crate::{check, count, import, run, tensor};
+use crate::{ORDERS, check, count, import, run, tensor};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -118,7 +118,7 @@ fn any_node_can_be_an_input() -> Outcome {
 }
 
 fn a_stored_nchw_shape_is_recognised() -> Outcome {
-    for order in [UffOrder::Native, UffOrder::Nchw] {
+    for order in ORDERS {
         let bytes = small(&[1, 3, 1, 2]).output("conv").to_bytes();
         let model = Model::from_bytes(bytes, &ImportOptions::new().uff_order(order))?;
         let x = Tensor::new([1, 3, 1, 2], vec![1.0_f32, 10.0, 2.0, 10.0, 3.0, 10.0])?;
@@ -135,7 +135,7 @@ fn a_graph_that_transposes_its_nchw_input_is_left_alone() -> Outcome {
     let y = net.conv(&y, &weights, Window::new([1, 1], Padding::Same));
     let y = net.transpose(&y, &[0, 3, 1, 2]);
     let case = Case { channels_first: true, ..net.finish("sandwich", y) };
-    for order in [UffOrder::Native, UffOrder::Nchw] {
+    for order in ORDERS {
         let (model, inputs) = import(&case, order)?;
         check(&case, &run(&model, &inputs)?)?;
         assert_eq!(operations(&model), "1 Conv");

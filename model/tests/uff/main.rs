@@ -14,6 +14,8 @@ use nvinfer_testkit::{Outcome, Stop, relative_error};
 /// What an importer may differ by from its source framework.
 const TOLERANCE: f64 = 1e-4;
 
+const ORDERS: [UffOrder; 2] = [UffOrder::Native, UffOrder::Nchw];
+
 type Named = Vec<(String, Tensor)>;
 
 fn main() {

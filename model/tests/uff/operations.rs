@@ -1,12 +1,11 @@
 //! Every operation and variant, against values computed from TensorFlow's definitions.
 
-use nvinfer_model::{ImportOptions, Model, UffOrder, npy};
+use nvinfer_model::{ImportOptions, Model, npy};
 use nvinfer_testkit::uff::{Case, cases, cases_with_batch};
 use nvinfer_testkit::{Outcome, Trial, onnxruntime_all, trial, trials};
 
-use crate::{borrowed, check, check_declared, import, run};
+use crate::{ORDERS, borrowed, check, check_declared, import, run};
 
-const ORDERS: [UffOrder; 2] = [UffOrder::Native, UffOrder::Nchw];
 const BATCH: usize = 3;
 
 pub fn tests() -> Vec<Trial> {
@@ -36,16 +35,23 @@ fn on_the_reference(one: &Case, several: &Case) -> Outcome {
 }
 
 fn every_operation_matches_in_onnxruntime() -> Outcome {
-    let (folder, cases) = (tempfile::tempdir()?, cases_with_batch(BATCH));
+    check_in_onnxruntime(&cases_with_batch(BATCH))
+}
+
+pub fn check_in_onnxruntime(cases: &[Case]) -> Outcome {
+    let folder = tempfile::tempdir()?;
     let mut jobs = Vec::new();
     for (case, order) in cases.iter().flat_map(|case| ORDERS.map(|order| (case, order))) {
-        let path = |end| folder.path().join(format!("{}.{order:?}.{end}", case.name));
+        let path = |end| folder.path().join(format!("{}.{end}", jobs.len()));
         let (paths, (model, inputs)) =
             (["onnx", "in.npz", "out.npz"].map(path), import(case, order)?);
         model.save(&paths[0])?;
         npy::write_npz(&paths[1], borrowed(&inputs))?;
         jobs.push((case, paths));
     }
-    onnxruntime_all(jobs.iter().map(|(_, paths)| paths.clone()))?;
+    // In parts, to keep Python's command line short.
+    for part in jobs.chunks(512) {
+        onnxruntime_all(part.iter().map(|(_, paths)| paths.clone()))?;
+    }
     jobs.iter().try_for_each(|(case, paths)| check(case, &npy::read_npz(&paths[2])?))
 }

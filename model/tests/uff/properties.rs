@@ -1,18 +1,21 @@
 //! Seeded random graphs and files. `PROPTEST_CASES` runs more of them.
 
-use nvinfer_model::{ImportOptions, Model, UffOrder};
-use nvinfer_testkit::uff::{DT_INT64, Field, File, Net, Padding, Value, Window, cases};
+use nvinfer_model::{ImportOptions, Model};
+use nvinfer_testkit::uff::{Case, DT_INT64, Field, File, Net, Padding, Value, Window, cases};
 use nvinfer_testkit::{Outcome, Stop, Trial, trials};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use crate::{check, check_declared, import, run};
+use crate::operations::check_in_onnxruntime;
+use crate::{ORDERS, check, check_declared, import, run};
 
 pub fn tests() -> Vec<Trial> {
     trials![
         random_graphs_keep_their_meaning_in_any_layout,
+        random_graphs_match_in_onnxruntime,
         damaged_files_never_panic,
         senseless_graphs_never_panic,
     ]
@@ -90,18 +93,25 @@ fn grow(net: &mut Net, x: &Value, earlier: &[Value], choice: [usize; 4]) -> Opti
     })
 }
 
+fn random_graphs() -> impl Strategy<Value = ([usize; 3], Vec<[usize; 4]>)> {
+    ([1..5_usize, 1..5, 1..5], vec([0..16_usize, 0..60, 0..60, 0..60], 1..9))
+}
+
+fn build((sample, choices): ([usize; 3], Vec<[usize; 4]>)) -> Case {
+    let mut net = Net::new(2);
+    let x = net.input(&sample);
+    // A pool of one pixel shows that the graph is NHWC, whichever transposes follow.
+    let mut values = vec![net.pool("max", &x, [1, 1], Window::new([1, 1], Padding::Valid))];
+    for &choice in &choices {
+        values.extend(grow(&mut net, values.last().unwrap(), &values, choice));
+    }
+    net.finish(&format!("{sample:?} {choices:?}"), values.pop().unwrap())
+}
+
 fn random_graphs_keep_their_meaning_in_any_layout() -> Outcome {
-    let choices = vec([0..16_usize, 0..60, 0..60, 0..60], 1..9);
-    for_all(1, ([1..5_usize, 1..5, 1..5], choices), |(sample, choices)| {
-        let mut net = Net::new(2);
-        let x = net.input(&sample);
-        // A pool of one pixel shows that the graph is NHWC, whichever transposes follow.
-        let mut values = vec![net.pool("max", &x, [1, 1], Window::new([1, 1], Padding::Valid))];
-        for choice in choices {
-            values.extend(grow(&mut net, values.last().unwrap(), &values, choice));
-        }
-        let case = net.finish("random", values.pop().unwrap());
-        for order in [UffOrder::Native, UffOrder::Nchw] {
+    for_all(1, random_graphs(), |graph| {
+        let case = build(graph);
+        for order in ORDERS {
             let (model, inputs) = import(&case, order)?;
             check(&case, &run(&model, &inputs)?)?;
             check_declared(&model, &case.expected.shape, 2);
@@ -110,9 +120,15 @@ fn random_graphs_keep_their_meaning_in_any_layout() -> Outcome {
     })
 }
 
+fn random_graphs_match_in_onnxruntime() -> Outcome {
+    let mut runner = TestRunner::deterministic();
+    let graph = |_| build(random_graphs().new_tree(&mut runner).unwrap().current());
+    check_in_onnxruntime(&(0..Config::default().cases).map(graph).collect::<Vec<_>>())
+}
+
 /// Whatever is accepted must be a model that reads back.
 fn survives(bytes: Vec<u8>) -> Outcome {
-    for order in [UffOrder::Native, UffOrder::Nchw] {
+    for order in ORDERS {
         match Model::from_bytes(bytes.clone(), &ImportOptions::new().uff_order(order)) {
             Ok(model) => {
                 let again = Model::from_onnx_bytes(model.to_onnx_bytes()?)?;

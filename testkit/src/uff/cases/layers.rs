@@ -42,11 +42,24 @@ fn convolutions(list: &mut List) {
         let weights = net.weights(&[3, 3, 3, 4]);
         net.conv(&x, &weights, Window::new([2, 2], Valid))
     });
+    list.on_image("conv_strided_after_softmax", |net, x| {
+        let x = net.softmax(x, "N+C");
+        let (x, weights) = (net.transpose(&x, &[0, 1, 3, 2]), net.weights(&[1, 1, 7, 4]));
+        net.conv(&x, &weights, Window::new([2, 2], Valid))
+    });
     list.on_image("conv_bias", |net, x| {
         let (weights, bias) = (net.weights(&[3, 3, 3, 4]), net.weights(&[4]));
         let y = net.conv(x, &weights, Window::new([1, 1], Same));
         net.binary("add", &y, &bias)
     });
+    for func in ["sub", "div"] {
+        list.case(&format!("conv_then_{func}_constant_first"), |net| {
+            let x = net.input_in(&super::IMAGE, 0.5, 2.0);
+            let (weights, constant) = (net.weights_in(&[3, 3, 3, 4], 0.1, 0.5), net.weights(&[4]));
+            let y = net.conv(&x, &weights, Window::new([1, 1], Same));
+            net.binary(func, &constant, &y)
+        });
+    }
     // The addend has as many elements as there are channels, but runs along the width.
     list.on_image("conv_plus_column", |net, x| {
         let (weights, column) = (net.weights(&[1, 1, 3, 7]), net.weights(&[7, 1]));
