@@ -46,7 +46,7 @@ mod onnx;
 #[cfg(feature = "graph")]
 mod passes;
 #[cfg(feature = "graph")]
-mod uff;
+pub mod uff;
 
 #[cfg(feature = "graph")]
 pub use crate::{
@@ -55,7 +55,6 @@ pub use crate::{
     model::{Model, Summary},
     onnx::AttributeValue,
     passes::{Fp16Report, KeepReason, KeptNode},
-    uff::UffNode,
 };
 
 #[cfg(feature = "npy")]

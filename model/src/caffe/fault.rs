@@ -6,8 +6,8 @@ use std::path::Path;
 use super::text;
 use crate::{Error, ImportError};
 
-/// Why a layer cannot be lowered. Make one from a string: the importer adds the file, the line,
-/// and the layer's name and type.
+/// Why a Caffe layer or a UFF node cannot be lowered. Make one from a string: the importer adds the
+/// file, the line if it has lines, and the name and type.
 #[derive(Debug)]
 pub struct Fault {
     cause: Cause,

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Checked;
-use super::emit::{Emitter, Flow, Operand};
-use super::node::{Data, Node};
+use super::emit::{self, Emitter, Flow};
+use super::node::{self, Data};
 use super::size::{self, Size};
-use crate::{DataType, Dim, GraphBuilder, ImportOptions, Tensor, TensorInfo, Value};
+use super::{Checked, Fault};
+use crate::{DataType, Dim, GraphBuilder, ImportOptions, Tensor, Value};
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-type Closure = dyn Fn(&mut UffNode<'_>) -> Result<(), Failure> + Send + Sync;
+type Closure = dyn Fn(&mut Node<'_>) -> Result<Operand, Fault> + Send + Sync;
 
 /// The closures by operation.
 #[derive(Clone, Default)]
@@ -22,7 +21,7 @@ impl Registry {
         self.0.is_empty()
     }
 
-    pub(super) fn find(&self, node: &Node) -> Option<&Closure> {
+    pub(super) fn find(&self, node: &node::Node) -> Option<&Closure> {
         let bare = || self.0.get(node.operation.strip_prefix('_')?);
         self.0.get(&*node.operation).or_else(bare).map(|closure| &**closure)
     }
@@ -35,45 +34,77 @@ impl fmt::Debug for Registry {
 }
 
 impl ImportOptions {
-    /// UFF: lowers every node of this operation with a closure, which adds ONNX nodes and ends
-    /// with [`UffNode::output`]. The converter writes a plugin, or a TensorFlow operation that it
+    /// UFF: lowers every node of this operation with a closure, which adds ONNX nodes and
+    /// returns the result. The converter writes a plugin, or a TensorFlow operation that it
     /// does not know, with an underscore in front; here that may be left out.
     ///
     /// ```
     /// use nvinfer_model::ImportOptions;
+    /// use nvinfer_model::uff::Operand;
     ///
     /// let options = ImportOptions::new().uff_operation("Erf", |node| {
-    ///     let (x, info) = node.input(0)?;
-    ///     let y = node.graph().op("Erf", [x]);
-    ///     node.output(y, info.data_type(), info.shape().unwrap_or_default().to_vec());
-    ///     Ok(())
+    ///     let x = node.input(0)?;
+    ///     let y = node.graph().op("Erf", [x.value()]);
+    ///     Ok(Operand::new(y, x.data_type(), x.shape().to_vec()))
     /// });
     /// ```
-    pub fn uff_operation<F>(mut self, operation: impl Into<String>, lower: F) -> Self
-    where
-        F: Fn(&mut UffNode<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>>,
-        F: Send + Sync + 'static,
-    {
+    pub fn uff_operation(
+        mut self,
+        operation: impl Into<String>,
+        lower: impl Fn(&mut Node<'_>) -> Result<Operand, Fault> + Send + Sync + 'static,
+    ) -> Self {
         self.uff_operations.0.insert(operation.into(), Arc::new(lower));
         self
     }
 }
 
-/// A node of a UFF file, as a closure given to [`ImportOptions::uff_operation`] sees it.
-///
-/// Its inputs and its result are in TensorFlow's layout. An unknown batch size is the dynamic
-/// axis `batch`, and a multiple of it is named like `12*batch`.
-///
-/// A field is found by its name, with or without the suffix that plugin fields have (`_u_int`,
-/// `_u_float`, `_u_ilist`, `_u_flist`). The result is `None` if it is absent or of another type.
-pub struct UffNode<'a> {
-    node: &'a Node<'a>,
-    operands: &'a [Operand],
-    out: &'a mut Emitter,
-    result: Option<(Value, DataType, Vec<Dim>)>,
+/// A tensor between nodes, in TensorFlow's layout. An unknown batch size is the dynamic axis
+/// `batch`, and a multiple of it is named like `12*batch`. No other axis can be dynamic.
+#[derive(Clone, Debug)]
+pub struct Operand {
+    value: Value,
+    data_type: DataType,
+    shape: Vec<Dim>,
 }
 
-impl<'a> UffNode<'a> {
+impl Operand {
+    /// Pairs a tensor of the graph with the type and shape that it has.
+    pub fn new(
+        value: Value,
+        data_type: DataType,
+        shape: impl IntoIterator<Item = impl Into<Dim>>,
+    ) -> Self {
+        Self { value, data_type, shape: shape.into_iter().map(Into::into).collect() }
+    }
+
+    /// The tensor in the graph.
+    pub fn value(&self) -> Value {
+        self.value
+    }
+
+    /// The type of its elements.
+    pub fn data_type(&self) -> DataType {
+        self.data_type
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[Dim] {
+        &self.shape
+    }
+}
+
+/// A node of a UFF file, as a closure given to [`ImportOptions::uff_operation`] sees it.
+///
+/// A field is found by its name, with or without the suffix that plugin fields have (`_u_int`,
+/// `_u_float`, `_u_ilist`, `_u_flist`). An absent field is `None` or an empty list, and one of
+/// another type is an error.
+pub struct Node<'a> {
+    node: &'a node::Node<'a>,
+    operands: &'a [emit::Operand],
+    out: &'a mut Emitter,
+}
+
+impl<'a> Node<'a> {
     /// The node's name.
     pub fn name(&self) -> &'a str {
         &self.node.id
@@ -90,13 +121,12 @@ impl<'a> UffNode<'a> {
     }
 
     /// An input as a tensor of the graph, with its type and shape.
-    pub fn input(&mut self, index: usize) -> Result<(Value, TensorInfo), Failure> {
+    pub fn input(&mut self, index: usize) -> Result<Operand, Fault> {
         let count = self.operands.len();
         let operand = self.operands.get(index).ok_or_else(|| format!("it has {count} inputs"))?;
         let (data_type, shape) = (operand.data_type(), operand.shape());
         let value = self.out.place(operand, &size::identity(shape.len()), data_type)?;
-        let dims = shape.into_iter().map(Size::dim).collect();
-        Ok((value, TensorInfo::new(&**operand.name(), data_type, Some(dims))))
+        Ok(Operand::new(value, data_type, shape.into_iter().map(Size::dim)))
     }
 
     /// An input's values, if they are known before the model runs.
@@ -110,75 +140,80 @@ impl<'a> UffNode<'a> {
         &mut self.out.graph
     }
 
-    /// Gives the node's result, with the type and shape that later nodes are to expect.
-    pub fn output(
-        &mut self,
-        value: Value,
-        data_type: DataType,
-        shape: impl IntoIterator<Item = impl Into<Dim>>,
-    ) {
-        self.result = Some((value, data_type, shape.into_iter().map(Into::into).collect()));
-    }
-
     fn field(&self, name: &str) -> Option<&'a Data<'a>> {
         let suffixes = ["", "_u_int", "_u_float", "_u_ilist", "_u_flist"];
         suffixes.iter().find_map(|suffix| self.node.field(&format!("{name}{suffix}")))
     }
 
-    /// A field that holds one integer, or a truth value as 0 or 1.
-    pub fn int(&self, name: &str) -> Option<i64> {
-        <[i64; 1]>::try_from(self.ints(name)?).ok().map(|[value]| value)
+    /// An integer field.
+    pub fn int(&self, name: &str) -> Result<Option<i64>, Fault> {
+        single(name, self.ints(name)?)
     }
 
-    /// A field that holds integers or truth values.
-    pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
-        match self.field(name)? {
-            Data::Ints(values) => Some(values.clone()),
-            _ => None,
+    /// A field that lists integers.
+    pub fn ints(&self, name: &str) -> Result<Vec<i64>, Fault> {
+        match self.field(name) {
+            None => Ok(Vec::new()),
+            Some(Data::Ints(values)) => Ok(values.clone()),
+            Some(_) => Err(format!("its field `{name}` does not hold integers").into()),
         }
     }
 
-    /// A field that holds one number.
-    pub fn float(&self, name: &str) -> Option<f32> {
-        <[f32; 1]>::try_from(self.floats(name)?).ok().map(|[value]| value)
+    /// A field that holds a truth value.
+    pub fn bool(&self, name: &str) -> Result<Option<bool>, Fault> {
+        Ok(self.int(name)?.map(|value| value != 0))
     }
 
-    /// A field that holds numbers.
-    pub fn floats(&self, name: &str) -> Option<Vec<f32>> {
-        match self.field(name)? {
-            Data::Floats(values) => Some(values.iter().map(|&value| value as f32).collect()),
-            Data::Ints(values) => Some(values.iter().map(|&value| value as f32).collect()),
-            _ => None,
+    /// A field that holds a number.
+    pub fn float(&self, name: &str) -> Result<Option<f32>, Fault> {
+        single(name, self.floats(name)?)
+    }
+
+    /// A field that lists numbers.
+    pub fn floats(&self, name: &str) -> Result<Vec<f32>, Fault> {
+        match self.field(name) {
+            None => Ok(Vec::new()),
+            Some(Data::Floats(values)) => Ok(values.iter().map(|&value| value as f32).collect()),
+            Some(Data::Ints(values)) => Ok(values.iter().map(|&value| value as f32).collect()),
+            Some(_) => Err(format!("its field `{name}` does not hold numbers").into()),
         }
     }
 
-    /// A field that holds one string. The converter's `b'NHWC'` gives `NHWC`.
-    pub fn text(&self, name: &str) -> Option<&'a str> {
-        <[&str; 1]>::try_from(self.texts(name)?).ok().map(|[text]| text)
+    /// A string field. The converter's `b'NHWC'` gives `NHWC`.
+    pub fn text(&self, name: &str) -> Result<Option<&'a str>, Fault> {
+        single(name, self.texts(name)?)
     }
 
-    /// A field that holds strings.
-    pub fn texts(&self, name: &str) -> Option<Vec<&'a str>> {
+    /// A field that lists strings.
+    pub fn texts(&self, name: &str) -> Result<Vec<&'a str>, Fault> {
         fn bare(text: &str) -> &str {
             text.strip_prefix("b'").and_then(|text| text.strip_suffix('\'')).unwrap_or(text)
         }
-        match self.field(name)? {
-            Data::Text(text) => Some(vec![bare(text)]),
-            Data::Texts(texts) => Some(texts.iter().map(|text| bare(text)).collect()),
-            _ => None,
+        match self.field(name) {
+            None => Ok(Vec::new()),
+            Some(Data::Text(text)) => Ok(vec![bare(text)]),
+            Some(Data::Texts(texts)) => Ok(texts.iter().map(|text| bare(text)).collect()),
+            Some(_) => Err(format!("its field `{name}` does not hold strings").into()),
         }
     }
 
     /// A field that holds an element type, such as a `Cast`'s `DstT`.
-    pub fn data_type(&self, name: &str) -> Option<DataType> {
-        self.node.data_type(name).ok()?
+    pub fn data_type(&self, name: &str) -> Result<Option<DataType>, Fault> {
+        Ok(self.node.data_type(name)?)
     }
 }
 
-impl fmt::Debug for UffNode<'_> {
+fn single<T>(name: &str, mut values: Vec<T>) -> Result<Option<T>, Fault> {
+    match values.len() {
+        0 | 1 => Ok(values.pop()),
+        count => Err(format!("its field `{name}` holds {count} values instead of one").into()),
+    }
+}
+
+impl fmt::Debug for Node<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fields: Vec<_> = self.node.fields.iter().map(|(name, _)| name).collect();
-        f.debug_struct("UffNode")
+        f.debug_struct("Node")
             .field("name", &self.name())
             .field("operation", &self.operation())
             .field("inputs", &self.node.inputs)
@@ -190,13 +225,11 @@ impl fmt::Debug for UffNode<'_> {
 pub(super) fn lower(
     closure: &Closure,
     out: &mut Emitter,
-    node: &Node,
-    operands: &[Operand],
-) -> Checked<Operand> {
-    let mut view = UffNode { node, operands, out, result: None };
-    closure(&mut view).map_err(|error| error.to_string())?;
-    let (value, data_type, dims) = view.result.ok_or("its closure did not call `output`")?;
-    let shape = dims.iter().map(Size::from_dim).collect::<Checked<Vec<_>>>()?;
+    node: &node::Node,
+    operands: &[emit::Operand],
+) -> Checked<emit::Operand> {
+    let result = closure(&mut Node { node, operands, out }).map_err(|fault| fault.to_string())?;
+    let shape = result.shape.iter().map(Size::from_dim).collect::<Checked<Vec<_>>>()?;
     let layout = size::identity(shape.len());
-    Flow::new(value, data_type, shape, layout).map(Operand::Computed)
+    Flow::new(result.value, result.data_type, shape, layout).map(emit::Operand::Computed)
 }

@@ -1,7 +1,10 @@
-//! Imports UFF, the format in which TensorFlow models reached TensorRT until version 10.
+//! UFF, the format in which TensorFlow models reached TensorRT until version 10.
 //!
-//! `format` decodes the file, `graph` orders its nodes, and `lower` takes each through its function
-//! in `ops`, which either folds it or writes ONNX nodes with `emit`.
+//! [`Model::uff`] and [`Model::open_with`] load a file. The types here serve the closures of
+//! [`ImportOptions::uff_operation`].
+
+// `format` decodes the file, `graph` orders its nodes, and `lower` takes each through its function
+// in `ops`, which either folds it or writes ONNX nodes with `emit`.
 
 mod array;
 mod custom;
@@ -17,10 +20,11 @@ mod size;
 use std::path::Path;
 
 pub(crate) use self::custom::Registry;
-pub use self::custom::UffNode;
+pub use self::custom::{Node, Operand};
 use self::format::Damage;
 use self::graph::Index;
 use self::lower::Lowering;
+pub use crate::caffe::Fault;
 use crate::import::Source;
 use crate::import::wire::WireError;
 use crate::{Error, FileKind, ImportError, ImportOptions, Model, Result};

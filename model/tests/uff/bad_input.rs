@@ -143,7 +143,9 @@ fn options_that_do_not_fit_are_refused() -> Outcome {
     refused_with(&file, &new().random_weights(1), "does not take random weights");
 
     let onnx = Model::from_bytes(file.to_bytes(), &new())?.to_onnx_bytes()?;
-    for options in [new().uff_order(UffOrder::Nchw), new().uff_operation("Mine", |_| Ok(()))] {
+    for options in
+        [new().uff_order(UffOrder::Nchw), new().uff_operation("Mine", |node| node.input(0))]
+    {
         let error = Model::from_bytes(onnx.clone(), &options).unwrap_err().to_string();
         assert!(error.contains("does not take a UFF"), "{error}");
     }

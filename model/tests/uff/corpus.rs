@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use nvinfer_model::uff::Operand;
 use nvinfer_model::{DataType, Error, ImportError, ImportOptions, Model, Tensor, UffOrder, npy};
 use nvinfer_testkit::uff::Array;
 use nvinfer_testkit::{Outcome, Trial, corpus, onnxruntime, relative_error, trials};
@@ -136,19 +137,17 @@ fn attention_model_names_every_custom_operation() -> Outcome {
 fn attention_model_runs_with_closures() -> Outcome {
     let options = ImportOptions::new()
         .uff_operation("BatchMatMulV2", |node| {
-            assert_eq!([node.int("adj_x"), node.int("adj_y")], [Some(0); 2]);
-            let ((a, left), (b, right)) = (node.input(0)?, node.input(1)?);
-            let shape = [&left.shape().unwrap()[..2], &right.shape().unwrap()[2..]].concat();
-            let product = node.graph().op("MatMul", [a, b]);
-            node.output(product, left.data_type(), shape);
-            Ok(())
+            assert_eq!([node.bool("adj_x")?, node.bool("adj_y")?], [Some(false); 2]);
+            let (a, b) = (node.input(0)?, node.input(1)?);
+            let shape = [&a.shape()[..2], &b.shape()[2..]].concat();
+            let product = node.graph().op("MatMul", [a.value(), b.value()]);
+            Ok(Operand::new(product, a.data_type(), shape))
         })
         // The converter lost this node's bounds, and its name says that it is a causal mask.
         .uff_operation("MatrixBandPart", |node| {
             let lower = (0..12 * 12).map(|at| f32::from(at % 12 <= at / 12)).collect();
             let mask = node.graph().constant("mask", Tensor::new([1, 12, 12], lower)?);
-            node.output(mask, DataType::F32, [1, 12, 12]);
-            Ok(())
+            Ok(Operand::new(mask, DataType::F32, [1, 12, 12]))
         });
     let model = Model::open_with(file("small_attention.uff")?, &options)?;
     let mut steps = Array::random("x", &[1, 12, 5], -1.0, 1.0);

@@ -1,6 +1,7 @@
 //! Operations that a closure lowers.
 
-use nvinfer_model::{DataType, ImportOptions, Model, Tensor, UffOrder};
+use nvinfer_model::uff::Operand;
+use nvinfer_model::{DataType, Dim, ImportOptions, Model, Tensor, UffOrder};
 use nvinfer_testkit::uff::{DT_INT32, Field, File};
 use nvinfer_testkit::{Outcome, Trial, trials};
 
@@ -27,12 +28,11 @@ fn with_custom(fields: &[(&str, Field)]) -> Vec<u8> {
 
 fn a_closure_works_in_tensorflows_layout() -> Outcome {
     let options = ImportOptions::new().uff_order(UffOrder::Nchw).uff_operation("Mine", |node| {
-        let ((x, info), (scale, _)) = (node.input(0)?, node.input(1)?);
-        assert_eq!(info.to_string(), "abs: f32 [batch, 1, 2, 3]");
-        let product = node.graph().op("Mul", [x, scale]);
+        let (x, scale) = (node.input(0)?, node.input(1)?);
+        assert_eq!(x.shape(), [Dim::from("batch"), 1.into(), 2.into(), 3.into()]);
+        let product = node.graph().op("Mul", [x.value(), scale.value()]);
         let rows = node.graph().reshape(product, &[-1, 3]);
-        node.output(rows, info.data_type(), [nvinfer_model::Dim::from("2*batch"), 3.into()]);
-        Ok(())
+        Ok(Operand::new(rows, x.data_type(), [Dim::from("2*batch"), 3.into()]))
     });
     let model = Model::from_bytes(with_custom(&[]), &options)?;
     assert_eq!(model.outputs()[0].to_string(), "y: f32 [2*batch, 3]");
@@ -54,17 +54,13 @@ fn a_closure_reads_fields_and_constants() -> Outcome {
     ];
     let options = ImportOptions::new().uff_operation("_Mine", |node| {
         assert_eq!((node.name(), node.operation(), node.input_count()), ("mine", "_Mine", 2));
-        assert_eq!(
-            (node.int("topK"), node.int("adj_x"), node.int("order")),
-            (Some(100), Some(1), None)
-        );
-        assert_eq!((node.float("threshold"), node.float("absent")), (Some(0.5), None));
-        assert_eq!(node.ints("order_u_ilist"), Some(vec![0, 2, -1]));
-        assert_eq!(node.floats("variance"), Some(vec![0.25, 2.0]));
-        assert_eq!(
-            (node.text("data_format"), node.data_type("T")),
-            (Some("NHWC"), Some(DataType::I32))
-        );
+        assert_eq!((node.int("topK")?, node.bool("adj_x")?), (Some(100), Some(true)));
+        assert_eq!((node.float("threshold")?, node.float("absent")?), (Some(0.5), None));
+        assert_eq!(node.ints("order_u_ilist")?, [0, 2, -1]);
+        assert_eq!(node.floats("variance")?, [0.25, 2.0]);
+        assert_eq!(node.text("data_format")?, Some("NHWC"));
+        assert_eq!(node.data_type("T")?, Some(DataType::I32));
+        assert!(node.int("order").is_err() && node.int("threshold").is_err());
         assert_eq!(node.constant(0), None);
         assert_eq!(node.constant(1), Some(Tensor::vector(vec![1.0_f32, 2.0, 3.0])));
         Err("all read".into())
@@ -81,10 +77,9 @@ fn a_closure_can_replace_a_built_in_operation() -> Outcome {
     file.node("dense", "FullyConnected", &["x", "w"], &[orders]);
     file.node("y", "Binary", &["dense", "b"], &[("func", "add".into())]);
     let options = ImportOptions::new().uff_operation("Binary", |node| {
-        let inputs = [node.input(0)?.0, node.input(1)?.0];
+        let inputs = [node.input(0)?.value(), node.input(1)?.value()];
         let y = node.graph().op("Sub", inputs);
-        node.output(y, DataType::F32, [1, 1]);
-        Ok(())
+        Ok(Operand::new(y, DataType::F32, [1, 1]))
     });
     let model = Model::from_bytes(file.to_bytes(), &options)?;
     let outputs = run(&model, &vec![("x".into(), Tensor::new([1, 1], vec![3.0_f32])?)])?;
@@ -93,16 +88,12 @@ fn a_closure_can_replace_a_built_in_operation() -> Outcome {
 }
 
 fn a_closures_mistakes_name_the_node() -> Outcome {
-    let silent = ImportOptions::new().uff_operation("Mine", |_| Ok(()));
-    let greedy = ImportOptions::new().uff_operation("Mine", |node| node.input(2).map(drop));
+    let greedy = ImportOptions::new().uff_operation("Mine", |node| node.input(2));
     let vague = ImportOptions::new().uff_operation("Mine", |node| {
-        let (x, _) = node.input(0)?;
-        node.output(x, DataType::F32, ["boxes"]);
-        Ok(())
+        let x = node.input(0)?.value();
+        Ok(Operand::new(x, DataType::F32, ["boxes"]))
     });
-    for (options, expected) in
-        [(silent, "did not call `output`"), (greedy, "has 2 inputs"), (vague, "size boxes")]
-    {
+    for (options, expected) in [(greedy, "has 2 inputs"), (vague, "size boxes")] {
         let error = Model::from_bytes(with_custom(&[]), &options).unwrap_err().to_string();
         assert!(error.contains("\"mine\"") && error.contains(expected), "{error}");
     }
