@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -20,13 +20,13 @@ const MAX_MESSAGE: u64 = i32::MAX as u64;
 #[derive(Clone)]
 pub struct Model {
     pub(crate) proto: Arc<ModelProto>,
-    /// Whether its weights came from a second file, as they then do when it is saved.
-    external: bool,
+    /// The other files that its weights came from. If there are any, it is saved as two files.
+    external: Vec<PathBuf>,
 }
 
 impl Model {
     pub(crate) fn from_proto(proto: ModelProto) -> Self {
-        Self { proto: Arc::new(proto), external: false }
+        Self { proto: Arc::new(proto), external: Vec::new() }
     }
 
     /// Loads an ONNX file, with any external data that it names inside its own folder.
@@ -88,7 +88,7 @@ impl Model {
     /// second file, whose name is that of the first followed by `.data`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        if !self.external && self.proto.encoded_len() <= MAX_MESSAGE {
+        if self.external.is_empty() && self.proto.encoded_len() <= MAX_MESSAGE {
             return Staged::write(path, |writer| self.proto.encode(writer))?.commit();
         }
         let location = format!("{}.data", path.file_name().unwrap_or_default().to_string_lossy());
@@ -102,6 +102,11 @@ impl Model {
             Staged::write(&path.with_file_name(location), |writer| data.write(writer))?.commit()?;
         }
         graph.commit()
+    }
+
+    /// The files, in no order, from which external data was read.
+    pub fn external_files(&self) -> &[PathBuf] {
+        &self.external
     }
 
     /// The tensors that a run must be given. Weights that the file lists as inputs are left out.

@@ -17,8 +17,8 @@ const SMALLEST: usize = 1024;
 /// Readers that map the file need each tensor to start on a page.
 const ALIGNMENT: usize = 4096;
 
-/// Brings all external data into `model`, which was read from `path`. Says whether it had any.
-pub(crate) fn load(model: &mut ModelProto, path: Option<&Path>) -> Result<bool> {
+/// Brings all external data into `model`, which was read from `path`. Gives the files it was in.
+pub(crate) fn load(model: &mut ModelProto, path: Option<&Path>) -> Result<Vec<PathBuf>> {
     let mut files = HashMap::new();
     model.visit_weights(&mut |weight| {
         if weight.data_location == EXTERNAL {
@@ -33,7 +33,7 @@ pub(crate) fn load(model: &mut ModelProto, path: Option<&Path>) -> Result<bool> 
         }
         Ok(())
     })?;
-    Ok(!files.is_empty())
+    Ok(files.into_keys().collect())
 }
 
 fn entry<'a>(weight: &'a Weight, key: &str) -> Option<&'a str> {
