@@ -1,0 +1,39 @@
+//! The groups of arguments that commands share.
+//!
+//! | group | holds | for commands that |
+//! |---|---|---|
+//! | [`ModelArgs`] | the file, how to import it, precision and batch | need no TensorRT |
+//! | [`RuntimeArgs`] | which TensorRT and which GPU | load an engine |
+//! | [`EngineArgs`] | both, and the builder's flags | build an engine, or take MODEL\|ENGINE |
+//! | [`DataArgs`] | `--data` | feed a network |
+
+mod data;
+mod engine;
+mod flags;
+mod model;
+mod nvidia;
+mod runtime;
+mod tuning;
+mod values;
+
+use std::ffi::OsString;
+
+pub use self::data::{DataArgs, Tensors};
+pub use self::engine::{EngineArgs, with_progress};
+pub use self::flags::Flags;
+pub use self::model::ModelArgs;
+pub use self::runtime::{RuntimeArgs, lacks_gpu};
+
+/// The program's arguments. clap would take whatever follows `--random-weights` for its optional
+/// seed, the model's path included, so a flag that no number follows is given the default here.
+pub fn command_line() -> Vec<OsString> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    for index in 0..flags {
+        let next = words.get(index + 1).and_then(|word| word.to_str());
+        if words[index] == "--random-weights" && next.is_none_or(|n| n.parse::<i128>().is_err()) {
+            words[index].push(format!("={}", model::DEFAULT_SEED));
+        }
+    }
+    words
+}

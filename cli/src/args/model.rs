@@ -1,0 +1,157 @@
+//! The file that a command works on, and the flags that decide which graph comes of it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use nvinfer::model::{FileKind, UffOrder};
+use nvinfer::{Builder, ImportOptions, Model, Plan, Precision};
+
+use super::Flags;
+use super::values::NamedShape;
+use crate::destination::beside;
+
+pub(super) const DEFAULT_SEED: u64 = 0;
+
+/// A file, and all that can be done to its graph with no TensorRT.
+#[derive(Args)]
+pub struct ModelArgs {
+    /// An ONNX file, a Caffe .prototxt or a UFF file
+    #[arg(value_name = "MODEL")]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub import: Flags<ImportFlags>,
+    #[command(flatten)]
+    pub graph: Flags<GraphFlags>,
+}
+
+/// How to read a model.
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ImportFlags {
+    /// Caffe: the .caffemodel
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
+    /// Caffe: make up the weights that no file gives, for profiling
+    #[arg(long, value_name = "SEED", num_args = 0..=1)]
+    pub random_weights: Option<u64>,
+    /// An input's shape, with its batch axis: data:1x3x224x224 (repeatable)
+    #[arg(long = "input", value_name = "NAME:SHAPE")]
+    pub inputs: Vec<NamedShape>,
+    /// A tensor to give, in place of the file's own outputs (repeatable)
+    #[arg(long = "output", value_name = "NAME")]
+    pub outputs: Vec<String>,
+    /// UFF: the layout of the inputs [default: native]
+    #[arg(long, value_name = "ORDER", ignore_case = true)]
+    pub uff_order: Option<Order>,
+}
+
+/// The layout of a UFF model's inputs.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Order {
+    Native,
+    Nchw,
+}
+
+/// The builder's options that are written into the graph.
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct GraphFlags {
+    /// The type to compute in; inputs and outputs keep theirs
+    #[arg(long, default_value = "fp32", ignore_case = true)]
+    precision: PrecisionName,
+    /// Take any batch from 1 to N
+    #[arg(long, value_name = "N", alias = "max-batch-size")]
+    pub max_batch: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PrecisionName {
+    Fp32,
+    Fp16,
+}
+
+impl ImportFlags {
+    /// The same, as the library takes them.
+    pub fn options(&self) -> ImportOptions {
+        let mut options = ImportOptions::new();
+        if let Some(path) = &self.weights {
+            options = options.weights(path);
+        }
+        if let Some(seed) = self.random_weights {
+            options = options.random_weights(seed);
+        }
+        if let Some(order) = self.uff_order {
+            options = options.uff_order(match order {
+                Order::Native => UffOrder::Native,
+                Order::Nchw => UffOrder::Nchw,
+            });
+        }
+        for input in &self.inputs {
+            options = options.input(&input.name, &*input.shape);
+        }
+        self.outputs.iter().fold(options, ImportOptions::output)
+    }
+}
+
+impl GraphFlags {
+    /// A builder with these options.
+    pub fn builder(&self) -> Builder {
+        let builder = Builder::new().precision(match self.precision {
+            PrecisionName::Fp32 => Precision::Fp32,
+            PrecisionName::Fp16 => Precision::Fp16,
+        });
+        self.max_batch.into_iter().fold(builder, Builder::max_batch_size)
+    }
+}
+
+impl ModelArgs {
+    /// What the file holds. Whatever keeps it from being read is left for its loader to report.
+    pub fn kind(&self) -> FileKind {
+        let mut head = Vec::new();
+        // A pipe can be read only once.
+        let read = self.file.is_file()
+            && File::open(&self.file).and_then(|f| f.take(64 << 10).read_to_end(&mut head)).is_ok();
+        if read { FileKind::of(&head) } else { FileKind::Unknown }
+    }
+
+    /// Whether the file is an engine, or is named as one and is no model.
+    pub fn is_engine(&self) -> bool {
+        let extension = self.file.extension().unwrap_or_default();
+        match self.kind() {
+            FileKind::Plan => true,
+            FileKind::Onnx | FileKind::Prototxt | FileKind::Uff => false,
+            _ => ["engine", "plan", "trt"].iter().any(|usual| extension == *usual),
+        }
+    }
+
+    /// Imports the model.
+    pub fn open(&self) -> Result<Model> {
+        Ok(Model::open_with(&self.file, &self.import.options())?)
+    }
+
+    /// Writes the precision and the batch into `model`.
+    pub fn convert(&self, model: &Model) -> Result<Model> {
+        Ok(self.graph.builder().convert(model)?)
+    }
+
+    /// Reads the file as an engine, to which none of the flags applies.
+    pub fn open_plan(&self) -> Result<Plan> {
+        self.import.refuse(ALREADY_BUILT)?;
+        self.graph.refuse(ALREADY_BUILT)?;
+        Ok(Plan::open(&self.file)?)
+    }
+
+    /// The files that are read, which no output may replace. `model` knows of external weights.
+    pub fn files(&self, model: Option<&Model>) -> Vec<PathBuf> {
+        let mut files = vec![self.file.clone()];
+        files.extend(self.import.weights.clone());
+        files.extend(self.is_engine().then(|| beside(&self.file, ".json")));
+        files.extend_from_slice(model.map_or(&[], Model::external_files));
+        files
+    }
+}
+
+pub(super) const ALREADY_BUILT: &str = "an engine, which is already built";

@@ -1,0 +1,159 @@
+//! `trt demo`.
+
+mod files;
+mod photo;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nvinfer::model::{Reference, zoo};
+use nvinfer::{ByteSize, Context, Launch, Model, Precision, Tensor};
+
+use self::files::Files;
+use super::setup;
+use crate::args::{RuntimeArgs, lacks_gpu, with_progress};
+use crate::console::say;
+
+const INPUT: &str = "image";
+const RUNS: usize = 100;
+const BAR_WIDTH: usize = 24;
+
+/// Set up, then classify a photo with ResNet-18 and print the layer profile
+#[derive(clap::Args)]
+pub struct Demo {
+    /// A JPEG, PNG or PNM photo [default: a cat]
+    photo: Option<PathBuf>,
+    /// Only fetch the weights, the class names and the cat, and print their folder
+    #[arg(long, conflicts_with_all = ["photo", "tensorrt", "device"])]
+    download_only: bool,
+    #[command(flatten)]
+    runtime: RuntimeArgs,
+}
+
+impl Demo {
+    pub fn run(self) -> Result<()> {
+        let files = Files::locate()?;
+        if self.download_only {
+            files.weights()?;
+            files.labels()?;
+            files.photo()?;
+            return say!("{}", files.folder().display());
+        }
+        // What the user gave is checked before anything is downloaded.
+        let given = self.photo.as_deref().map(photo::prepare).transpose()?;
+        let gpu = match self.runtime.gpu() {
+            Err(absent) if lacks_gpu(&absent) && self.runtime.device.is_none() => Err(absent),
+            gpu => Ok(gpu?),
+        };
+        let trt = match self.runtime.tensorrt {
+            Some(_) => self.runtime.load()?,
+            None => setup::find_or_install()?,
+        };
+        let (model, labels) = (zoo::resnet18(&files.weights()?)?, files.labels()?);
+        let path = self.photo.map_or_else(|| files.photo(), Ok)?;
+        let pixels = given.map_or_else(|| photo::prepare(&path), Ok)?;
+
+        say!("TensorRT  {} ({})", trt.version(), trt.path().display())?;
+        say!("Network   ResNet-18 (timm/resnet18.a1_in1k), FP16")?;
+        say!("Photo     {}", path.display())?;
+        let cache = files.folder().with_file_name("engines");
+        let builder = trt.builder().precision(Precision::Fp16).cache_dir(cache);
+        let start = Instant::now();
+        match gpu {
+            Ok(gpu) => {
+                say!("GPU       {gpu}")?;
+                let engine = with_progress(builder.device(gpu), trt, |b| b.build(&model))?;
+                let mut context = engine.context()?;
+                let layers = engine.layer_count()?;
+                say!("Engine    {layers} layers after fusion, ready in {:.1?}", start.elapsed())?;
+                on_gpu(&mut context, &pixels, &labels)
+            }
+            Err(absent) => {
+                say!("GPU       none ({absent})")?;
+                if trt.capabilities().builds_without_gpu {
+                    let plan = with_progress(builder, trt, |b| b.build_plan(&model))?;
+                    let size = ByteSize(plan.as_bytes().len() as u64);
+                    match plan.path() {
+                        Some(_) => say!("Engine    {size}, from the cache")?,
+                        None => say!("Engine    {size}, built in {:.1?}", start.elapsed())?,
+                    }
+                } else {
+                    say!("Engine    none: this TensorRT builds only on a GPU")?;
+                }
+                on_cpu(&model, &pixels, &labels)
+            }
+        }
+    }
+}
+
+fn on_cpu(model: &Model, pixels: &Tensor, labels: &[String]) -> Result<()> {
+    let outputs = Reference::new(model)?.run([(INPUT, pixels)])?;
+    say!("\nThere is no GPU, so no engine ran. These answers are the CPU reference's, in FP32:")?;
+    top_five(outputs[0].1.as_slice()?, labels)?;
+    say!("\nThe layer profile needs a GPU.")
+}
+
+fn on_gpu(context: &mut Context, pixels: &Tensor, labels: &[String]) -> Result<()> {
+    let mut times = Vec::new();
+    for _ in 0..RUNS {
+        let start = Instant::now();
+        context.run([(INPUT, pixels)])?;
+        times.push(start.elapsed());
+    }
+    say!("\nThe engine's answers:")?;
+    top_five(context.run([(INPUT, pixels)])?.get("logits")?, labels)?;
+    let launch = match context.last_launch() {
+        Some(Launch::Graph) => "replayed as a CUDA graph",
+        _ => "enqueued kernel by kernel",
+    };
+    let time = milliseconds(median(&mut times));
+    say!("\n{time} a photo, copies included, {launch} (median of {RUNS} runs)")?;
+    profile(context, pixels)
+}
+
+fn top_five(logits: &[f32], labels: &[String]) -> Result<()> {
+    let mut classes: Vec<(f32, &String)> = logits.iter().copied().zip(labels).collect();
+    classes.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let weight = |logit: f32| f64::from(logit - classes[0].0).exp();
+    let total: f64 = logits.iter().copied().map(weight).sum();
+    for &(logit, label) in classes.iter().take(5) {
+        let share = weight(logit) / total;
+        say!("  {:5.1}%  {}  {label}", 100.0 * share, bar(share))?;
+    }
+    Ok(())
+}
+
+fn profile(context: &mut Context, pixels: &Tensor) -> Result<()> {
+    let mut samples: Vec<(String, Vec<Duration>)> = Vec::new();
+    for _ in 0..RUNS {
+        context.profile([(INPUT, pixels)], |layer, time| {
+            match samples.iter_mut().find(|(name, _)| name == layer) {
+                Some((_, times)) => times.push(time),
+                None => samples.push((layer.to_owned(), vec![time])),
+            }
+        })?;
+    }
+    let layers: Vec<_> = samples.iter_mut().map(|(name, times)| (name, median(times))).collect();
+    let slowest = layers.iter().map(|&(_, time)| time).max().unwrap_or_default();
+    say!("\nLayer profile (medians; timing each layer rules out the graph, and adds to the sum):")?;
+    for (name, time) in &layers {
+        say!("  {}  {}  {name}", milliseconds(*time), bar(time.div_duration_f64(slowest)))?;
+    }
+    say!("  {}  in all", milliseconds(layers.iter().map(|&(_, time)| time).sum()))
+}
+
+fn median(times: &mut [Duration]) -> Duration {
+    *times.select_nth_unstable(times.len() / 2).1
+}
+
+fn milliseconds(time: Duration) -> String {
+    format!("{:.3} ms", time.as_secs_f64() * 1e3)
+}
+
+/// A bar of fixed width that is filled to `share`, in eighths of a character.
+fn bar(share: f64) -> String {
+    let eighths = (share * (8 * BAR_WIDTH) as f64).round() as usize;
+    let tip = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+    format!("{:BAR_WIDTH$}", "█".repeat(eighths / 8) + tip)
+}

@@ -1,0 +1,162 @@
+//! `trt inspect`. The facts are gathered as JSON, and the text is a view of that.
+
+use anyhow::Result;
+use nvinfer::model::FileKind;
+use nvinfer::{ByteSize, Dim, Engine, Metadata, TensorInfo};
+use serde_json::{Value, json};
+
+use crate::args::{Flags, ModelArgs, RuntimeArgs};
+use crate::console::{self, note, say};
+
+/// The version of `--json`'s format. Fields may be added within it.
+const FORMAT: u32 = 1;
+
+/// Describe a model or an engine
+#[derive(clap::Args)]
+#[command(mut_arg("file", super::or_engine))]
+pub struct Inspect {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    runtime: Flags<RuntimeArgs>,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<()> {
+        let facts = if self.model.is_engine() { self.of_engine()? } else { self.of_model()? };
+        if self.json { say!("{facts:#}") } else { print(&facts) }
+    }
+
+    fn of_model(&self) -> Result<Value> {
+        self.runtime.refuse("a model, which is inspected with no TensorRT")?;
+        let mut model = self.model.open()?;
+        if self.model.graph.any() {
+            model = self.model.convert(&model)?;
+        }
+        let summary = model.summary();
+        Ok(json!({
+            "format": FORMAT,
+            "kind": match self.model.kind() {
+                FileKind::Prototxt => "caffe",
+                FileKind::Uff => "uff",
+                _ => "onnx",
+            },
+            "producer": Some(summary.producer).filter(|name| !name.is_empty()),
+            "opset": model.opset(),
+            "parameters": summary.parameters,
+            "weight_bytes": summary.weight_bytes,
+            "inputs": tensors(&model.inputs(), None),
+            "outputs": tensors(&model.outputs(), None),
+            "operations": summary.operations,
+        }))
+    }
+
+    fn of_engine(&self) -> Result<Value> {
+        let plan = self.model.open_plan()?;
+        let metadata = plan.metadata();
+        let mut facts = json!({
+            "format": FORMAT,
+            "kind": "engine",
+            "plan_bytes": plan.as_bytes().len(),
+            "tensorrt": plan.built_by().map(|version| version.to_string()),
+            "gpu": metadata.and_then(Metadata::gpu),
+            "options": metadata.map(Metadata::options),
+            "inputs": metadata.map(|metadata| tensors(&metadata.inputs(), None)),
+            "outputs": metadata.map(|metadata| tensors(&metadata.outputs(), None)),
+            "activation_bytes": null,
+            "layers": null,
+        });
+        match self.runtime.engine(&plan) {
+            Ok(engine) => {
+                let mut inspector: Value = serde_json::from_str(&engine.inspect()?)?;
+                facts["layers"] = inspector["Layers"].take();
+                facts["activation_bytes"] = engine.activation_memory()?.as_u64().into();
+                facts["inputs"] = tensors(engine.inputs(), Some(&engine));
+                facts["outputs"] = tensors(engine.outputs(), None);
+            }
+            // Whoever names a TensorRT or a GPU wants it used.
+            Err(error) if self.runtime.any() => return Err(error.into()),
+            Err(error) => {
+                let error = error.to_string();
+                console::forget_logged(&error);
+                let cause = error.lines().next().unwrap_or_default();
+                note!("note: the layers are not shown, as the engine cannot be loaded: {cause}");
+            }
+        }
+        Ok(facts)
+    }
+}
+
+/// An axis is its size, its name, or null. With an engine, an input also has its range of shapes.
+fn tensors(tensors: &[TensorInfo], engine: Option<&Engine>) -> Value {
+    let axis = |dim: &Dim| match dim {
+        Dim::Fixed(size) => json!(size),
+        Dim::Dynamic(name) => json!(name),
+    };
+    let describe = |tensor: &TensorInfo| {
+        let mut facts = json!({
+            "name": tensor.name(),
+            "type": tensor.data_type().to_string(),
+            "shape": tensor.shape().map(|shape| shape.iter().map(axis).collect::<Value>()),
+        });
+        if let Some(range) = engine.and_then(|engine| engine.shape_range(tensor.name()).ok()) {
+            facts["range"] = json!({"min": range.min, "opt": range.opt, "max": range.max});
+        }
+        facts
+    };
+    tensors.iter().map(describe).collect()
+}
+
+fn print(facts: &Value) -> Result<()> {
+    let plain = ["kind", "producer", "opset", "tensorrt", "gpu", "parameters"];
+    for key in plain.into_iter().filter(|key| !facts[key].is_null()) {
+        say!("{key:12} {}", text(&facts[key]))?;
+    }
+    for (key, label) in
+        [("plan_bytes", "size"), ("weight_bytes", "weights"), ("activation_bytes", "activations")]
+    {
+        if let Some(bytes) = facts[key].as_u64() {
+            say!("{label:12} {}", ByteSize(bytes))?;
+        }
+    }
+    for key in ["inputs", "outputs"] {
+        section(key, facts[key].as_array().into_iter().flatten().map(tensor_line))?;
+    }
+    for key in ["options", "operations"] {
+        let entries = facts[key].as_object().into_iter().flatten();
+        section(key, entries.map(|(name, value)| format!("{name:20} {}", text(value))))?;
+    }
+    // A plan that was built without detailed profiling lists only names.
+    let layers = facts["layers"].as_array().into_iter().flatten().map(|layer| match layer {
+        Value::Object(_) => format!("{:20} {}", text(&layer["LayerType"]), text(&layer["Name"])),
+        name => text(name),
+    });
+    section("layers", layers)
+}
+
+fn section(title: &str, lines: impl Iterator<Item = String>) -> Result<()> {
+    let lines: Vec<String> = lines.collect();
+    if lines.is_empty() { Ok(()) } else { say!("{title}\n  {}", lines.join("\n  ")) }
+}
+
+fn tensor_line(tensor: &Value) -> String {
+    let [name, data_type, shape] = ["name", "type", "shape"].map(|key| text(&tensor[key]));
+    let [min, opt, max] = ["min", "opt", "max"].map(|key| text(&tensor["range"][key]));
+    let range =
+        if min == max { String::new() } else { format!(", {min} to {max}, tuned for {opt}") };
+    format!("{name}: {data_type} {shape}{range}")
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => "?".to_owned(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(text).collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,41 @@
+//! The commands, one to a file.
+
+mod build;
+mod convert;
+mod demo;
+mod inspect;
+mod run;
+mod setup;
+
+use anyhow::Result;
+use clap::{Arg, Subcommand};
+
+/// What to do.
+#[derive(Subcommand)]
+pub enum Command {
+    Setup(setup::Setup),
+    Demo(demo::Demo),
+    Convert(convert::Convert),
+    Build(build::Build),
+    Run(run::Run),
+    Inspect(inspect::Inspect),
+}
+
+impl Command {
+    /// Does it.
+    pub fn run(self) -> Result<()> {
+        match self {
+            Command::Setup(command) => command.run(),
+            Command::Demo(command) => command.run(),
+            Command::Convert(command) => command.run(),
+            Command::Build(command) => command.run(),
+            Command::Run(command) => command.run(),
+            Command::Inspect(command) => command.run(),
+        }
+    }
+}
+
+/// Describes the `file` argument of a command that also takes an engine.
+fn or_engine(file: Arg) -> Arg {
+    file.value_name("MODEL|ENGINE").help("An ONNX file, a Caffe .prototxt, a UFF file or an engine")
+}

@@ -1,0 +1,51 @@
+//! How the program ends: one error message, in the command line's own terms, and the exit status.
+
+use std::fmt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::console;
+
+/// The flags contradict each other or the file. Like clap's own errors, it exits with 2.
+#[derive(Debug)]
+struct Usage(String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// Fails with exit status 2.
+pub fn usage<T>(message: impl Into<String>) -> Result<T> {
+    Err(Usage(message.into()).into())
+}
+
+/// Prints what is left to say, and gives the exit status.
+pub fn report(result: Result<()>) -> ExitCode {
+    let Err(error) = result else {
+        console::finish(None);
+        return ExitCode::SUCCESS;
+    };
+    let (message, status) = match error.downcast_ref() {
+        Some(nvinfer::Error::InvalidOption { option, reason, .. }) => {
+            (format!("{}: {reason}", flag(option)), 2)
+        }
+        _ => (format!("{error:#}"), if error.is::<Usage>() { 2 } else { 1 }),
+    };
+    console::finish(Some(&message));
+    ExitCode::from(status)
+}
+
+/// The flag that stands for a method of the library's builder.
+fn flag(method: &str) -> String {
+    match method {
+        "max_batch_size" => "--max-batch".into(),
+        "shapes" => "--min-shape, --opt-shape, --max-shape".into(),
+        "NvidiaParser" => "--parser nvidia".into(),
+        _ => format!("--{}", method.replace('_', "-")),
+    }
+}

@@ -1,0 +1,42 @@
+//! `trt`: builds, runs and inspects TensorRT engines. It reads arguments and prints; the work is
+//! done by the `nvinfer` crate.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod commands;
+mod console;
+mod destination;
+mod failure;
+mod fetch;
+
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser};
+
+use crate::commands::Command;
+
+/// Build, run and inspect TensorRT engines from ONNX, Caffe and UFF models.
+#[derive(Parser)]
+#[command(name = "trt", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Show TensorRT's log; twice for all of it
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Messages")]
+    verbose: u8,
+    /// Show only results and errors
+    #[arg(short, long, global = true, help_heading = "Messages")]
+    quiet: bool,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, verbose, quiet } = Cli::parse_from(args::command_line());
+    console::start(verbose, quiet);
+    // clap misses a conflict between global flags that stand on either side of the command.
+    failure::report(if quiet && verbose > 0 {
+        failure::usage("--quiet contradicts --verbose")
+    } else {
+        command.run()
+    })
+}

@@ -1,0 +1,23 @@
+//! The `trt` program, run as a user runs it.
+
+mod corpus;
+mod demo;
+mod engines;
+mod gpu;
+mod models;
+mod refusals;
+mod setup;
+mod support;
+
+fn main() {
+    let areas = [
+        corpus::tests(),
+        demo::tests(),
+        engines::tests(),
+        gpu::tests(),
+        models::tests(),
+        refusals::tests(),
+        setup::tests(),
+    ];
+    nvinfer_testkit::run(areas.into_iter().flatten().collect())
+}
