@@ -3,6 +3,7 @@
 mod abi;
 mod gpu_bundle;
 mod shell;
+mod test;
 
 use anyhow::Result;
 use clap::Parser;
@@ -11,12 +12,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Test(test::Arguments),
     Abi(abi::Arguments),
     GpuBundle(gpu_bundle::Arguments),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Test(arguments) => test::run(&arguments),
         Task::Abi(arguments) => abi::run(&arguments),
         Task::GpuBundle(arguments) => gpu_bundle::run(&arguments),
     }
