@@ -1,6 +1,6 @@
 //! What the loaded TensorRT can do. No other part of this crate compares version numbers.
 
-use nvinfer_sys::{Edition, Method, Table};
+use nvinfer_sys::{Edition, Method, Table, portable};
 
 /// What a version of TensorRT can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -33,7 +33,7 @@ impl Capabilities {
     pub(crate) fn of(table: &Table) -> Self {
         let rtx = table.version().edition == Edition::Rtx;
         Capabilities {
-            precision_flags: table.value("BuilderFlag::kFP16").is_some(),
+            precision_flags: portable::has_precision_flags(table),
             strong_typing: table.value("NetworkDefinitionCreationFlag::kSTRONGLY_TYPED").is_some(),
             optimization_levels: table.has(Method::IBuilderConfig_setBuilderOptimizationLevel),
             build_progress: table.has(Method::IBuilderConfig_setProgressMonitor),
@@ -57,7 +57,7 @@ mod tests {
             Table::versions_with(|table| has(Capabilities::of(table)))
         };
         assert_eq!(span(|can| can.precision_flags), "8.2 to 10.16");
-        assert_eq!(span(|can| can.caffe_and_uff_parsers), "8.2 to 9.2");
+        assert_eq!(span(|can| can.caffe_and_uff_parsers), "8.2 to 8.6");
         assert_eq!(span(|can| can.data_dependent_shapes), "8.5 to 11.4");
         assert_eq!(span(|can| can.compiles_at_run_time), "RTX 1.3 to RTX 1.7");
     }

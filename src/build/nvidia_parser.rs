@@ -27,7 +27,7 @@ pub enum UffInputOrder {
     Nc,
 }
 
-/// Files for NVIDIA's own Caffe or UFF parser, which TensorRT had before version 10.
+/// Files for NVIDIA's own Caffe or UFF parser, which TensorRT 8 was the last to have.
 ///
 /// [`Model::open`](crate::Model::open) reads the same files on every version. This is for networks
 /// that need the plugins or the exact behaviour of those parsers. The engine has an implicit batch

@@ -107,12 +107,12 @@ impl Library {
         }
     }
 
-    /// `nvcaffeparser1::createCaffeParser`, before TensorRT 10.
+    /// `nvcaffeparser1::createCaffeParser`, on TensorRT 8.
     pub fn create_caffe_parser(&'static self) -> Result<Owned<ICaffeParser>> {
         self.legacy_parser(Method::ICaffeParser_parse, "createNvCaffeParser_INTERNAL")
     }
 
-    /// `nvuffparser::createUffParser`, before TensorRT 10.
+    /// `nvuffparser::createUffParser`, on TensorRT 8.
     pub fn create_uff_parser(&'static self) -> Result<Owned<IUffParser>> {
         self.legacy_parser(Method::IUffParser_parse, "createNvUffParser_INTERNAL")
     }

@@ -158,6 +158,19 @@ mod tests {
     }
 
     #[test]
+    fn every_enum_that_the_compiler_saw_has_values() {
+        for table in Table::all() {
+            for name in table.facts.keys().filter_map(|key| key.strip_prefix("size ")) {
+                let has = |kind| {
+                    table.facts.keys().any(|key| key.starts_with(&format!("{kind} {name}::")))
+                };
+                let exists = table.text(&format!("size {name}")).is_some();
+                assert_eq!(has("enum") || has("offset"), exists, "{}: {name}", table.version);
+            }
+        }
+    }
+
+    #[test]
     fn every_listed_method_exists_somewhere() {
         for method in LISTINGS {
             let exists = Table::all().iter().any(|table| table.entry(method).is_some());

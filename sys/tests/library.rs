@@ -109,7 +109,7 @@ fn a_missing_method_names_the_versions_that_have_it() -> Outcome {
             .to_string()
             .ends_with("has no IBuilder::setMaxBatchSize; the versions that have it: 8.2 to 9.2")
     );
-    assert!(trt.value("BuilderFlag::kFP16").unwrap_err().to_string().ends_with("8.2 to 10.16"));
+    assert!(trt.value("UffInputOrder::kNHWC").unwrap_err().to_string().ends_with("8.2 to 8.6"));
     Ok(())
 }
 

@@ -137,7 +137,7 @@ fn what_the_version_lacks_names_the_versions_that_have_it() -> Outcome {
         ));
     }
     if !can.caffe_and_uff_parsers {
-        refusals.push((builder()?.build_plan(&NvidiaParser::uff("model.uff")), "8.2 to 9"));
+        refusals.push((builder()?.build_plan(&NvidiaParser::uff("model.uff")), "8.2 to 8.6"));
     }
     if refusals.is_empty() {
         return skip("a TensorRT that lacks something");

@@ -37,9 +37,12 @@ pub fn trials() -> Vec<Trial> {
         let name = stem.rsplit('/').next().unwrap();
         trials.push(trial(format!("trained_{name}_{precision}"), move || trained(stem, precision)));
     }
+    for (group, cases) in uff::cases().chunks(16).map(<[_]>::to_vec).enumerate() {
+        trials.push(trial(format!("uff_imported_{group}"), move || {
+            cases.iter().try_for_each(uff_imported)
+        }));
+    }
     for case in uff::cases() {
-        let copy = case.clone();
-        trials.push(trial(format!("uff_imported_{}", case.name), move || uff_imported(&copy)));
         trials.push(trial(format!("uff_by_nvidia_{}", case.name), move || uff_by_nvidia(&case)));
     }
     trials
@@ -199,6 +202,7 @@ fn run_case(context: &mut Context, case: &uff::Case) -> nvinfer::Result<Vec<f32>
 
 fn uff_imported(case: &uff::Case) -> Outcome {
     let builder = gpu_builder()?.tf32(false);
+    println!("{}", case.name);
     let engine = builder.build(&Model::from_bytes(case.bytes.clone(), &ImportOptions::new())?)?;
     assert_close(&run_case(&mut engine.context()?, case)?, &case.expected.values, FP32);
     Ok(())

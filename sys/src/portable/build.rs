@@ -1,7 +1,9 @@
 //! Networks and builder configurations.
 
 use crate::error::accepted;
-use crate::{IBuilder, IBuilderConfig, INetworkDefinition, Library, Method, Owned, Result};
+use crate::{
+    Edition, IBuilder, IBuilderConfig, INetworkDefinition, Library, Method, Owned, Result, Table,
+};
 
 /// Who decides the types of a network's tensors, and where its batch size is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +15,11 @@ pub enum Typing {
     Strong,
     /// As `Weak`, with the batch left out of the shapes: for the Caffe and UFF parsers.
     ImplicitBatch,
+}
+
+/// Whether the FP16 and INT8 flags work. RTX had their names up to 1.4, but never honoured them.
+pub fn has_precision_flags(table: &Table) -> bool {
+    table.version().edition != Edition::Rtx && table.value("BuilderFlag::kFP16").is_some()
 }
 
 /// Creates an empty network.
@@ -32,7 +39,7 @@ pub unsafe fn create_network(
         if trt.has(Method::IBuilder_setMaxBatchSize) { bit("kEXPLICIT_BATCH") } else { 0 };
     let flags = match typing {
         Typing::ImplicitBatch => trt.entry(Method::IBuilder_setMaxBatchSize).map(|_| 0)?,
-        Typing::Weak if trt.value("BuilderFlag::kFP16").is_ok() => explicit,
+        Typing::Weak if has_precision_flags(trt.table()) => explicit,
         Typing::Weak | Typing::Strong => explicit | bit("kSTRONGLY_TYPED"),
     };
     // SAFETY: the caller vouches for the builder, which returns a new network.

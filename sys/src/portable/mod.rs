@@ -3,7 +3,9 @@
 mod build;
 mod io;
 
-pub use build::{Typing, create_network, drop_missing_tactic_sources, set_workspace};
+pub use build::{
+    Typing, create_network, drop_missing_tactic_sources, has_precision_flags, set_workspace,
+};
 pub use io::{Io, IoTensor, activation_bytes};
 
 use std::ffi::{CStr, CString, c_char};

@@ -19,7 +19,12 @@ pub fn read(scratch: &Path, flags: &[String], types: &[Type]) -> Result<String> 
         .allowlist_recursively(false)
         .with_codegen_config(bindgen::CodegenConfig::TYPES);
     for type_ in wanted() {
-        bindgen = bindgen.allowlist_type(&type_.path).allowlist_type(rust_name(type_));
+        // An enum inside a class is written only along with the class.
+        let scope = type_.path.rsplit_once("::").unwrap_or_default().0;
+        bindgen = bindgen
+            .allowlist_type(&type_.path)
+            .allowlist_type(rust_name(type_))
+            .allowlist_type(scope);
     }
     let rust = bindgen.generate()?.to_string().replace(' ', "");
 

@@ -23,7 +23,10 @@ pub fn run(scratch: &Path, flags: &[String], types: &[Type]) -> Result<String> {
 fn source_text(types: &[Type]) -> String {
     let names: String = types.iter().map(declare).collect();
     let classes = types.iter().filter(|type_| matches!(type_.kind, Kind::Class | Kind::Callback));
-    let body: String = classes.map(print_class).collect();
+    let enums = types.iter().filter(|type_| type_.kind == Kind::Enum).map(Type::name);
+    let enums =
+        enums.map(|name| format!("print(\"size {name}\", exists<{name}> ? 4 : kAbsent);\n"));
+    let body: String = classes.map(print_class).chain(enums).collect();
     format!(
         r#"#include "tensorrt.hpp"
 #include "probe.h"
