@@ -44,6 +44,15 @@ pub enum Error {
         /// How many there are.
         count: usize,
     },
+    /// There is no such DLA core, or no DLA at all.
+    #[error("{}", no_dla(*core, *count))]
+    #[non_exhaustive]
+    NoDla {
+        /// The core that was asked for.
+        core: usize,
+        /// How many there are.
+        count: usize,
+    },
     /// A call into the CUDA driver failed.
     #[error("{call} failed: {message} (CUDA error {code})")]
     #[non_exhaustive]
@@ -115,6 +124,13 @@ pub enum Error {
         /// The system's error.
         error: io::Error,
     },
+}
+
+fn no_dla(core: usize, count: usize) -> String {
+    match count {
+        0 => "this machine has no DLA: Jetson Xavier, AGX Orin and Orin NX have one".into(),
+        _ => format!("there is no DLA core {core}: this machine has {count}, counted from 0"),
+    }
 }
 
 fn list(items: &[impl ToString]) -> String {

@@ -36,6 +36,8 @@ mod build;
 mod capabilities;
 mod context;
 mod cuda;
+mod dla;
+pub mod doctor;
 mod engine;
 mod error;
 mod files;
@@ -53,10 +55,11 @@ pub use nvinfer_sys as sys;
 pub use nvinfer_sys::{Edition, Version};
 
 #[cfg(feature = "model")]
-pub use crate::build::{Builder, NvidiaParser, Precision, Progress, Source, UffInputOrder};
+pub use crate::build::{Builder, Dla, NvidiaParser, Precision, Progress, Source, UffInputOrder};
 pub use crate::capabilities::Capabilities;
 pub use crate::context::{Context, Input, Launch, Output, Outputs};
 pub use crate::cuda::{Device, DeviceBuffer};
+pub use crate::dla::{Placement, Processor};
 pub use crate::engine::Engine;
 pub use crate::error::{Error, ParserError, PlanFault, Result, TensorFault};
 pub use crate::plan::{Metadata, Plan};

@@ -5,7 +5,7 @@ use nvinfer_sys::{IBuilder, INetworkDefinition, ITensor, Owned};
 
 use super::config::Config;
 use super::options::DEFAULT_LEVEL;
-use super::{Builder, Kind, onnx, prepare};
+use super::{Builder, Kind, dla, onnx, prepare};
 use crate::cuda::hold_off_captures;
 use crate::engine::data_type;
 use crate::error::attempt;
@@ -131,6 +131,10 @@ fn finish(
     let tensors = attempt("describe the network", || network.tensors())?;
     let config =
         attempt("apply the options", || Config::new(network, settings, &tensors[0], device, fp16))?;
+    let placement = match settings.options.dla {
+        Some(dla) => attempt("choose the DLA", || dla::configure(dla, network, &config))?,
+        None => Vec::new(),
+    };
     let built = attempt("build the engine", || {
         let library = trt.sys();
         // SAFETY: all three are live, as is the parser that owns the weights.
@@ -147,13 +151,14 @@ fn finish(
     if config.was_cancelled() {
         return Err(Error::Cancelled);
     }
-    let bytes = built?;
+    let bytes = built.map_err(|error| dla::explain(error, settings.options.dla, &placement))?;
     // The plan may have taken minutes, and is worth more than the timings.
     if let Err(error) = config.save_timings() {
         log::warn!("the timing cache was not saved: {error}");
     }
-    let metadata =
+    let mut metadata =
         Metadata::new(&bytes, trt.version(), device, settings.options.describe(), tensors);
+    metadata.placement = placement;
     Plan::new(bytes, Some(metadata), None)
 }
 

@@ -109,6 +109,14 @@ impl<'a> Config<'a> {
         for input in inputs {
             let declared = input.shape.as_deref().unwrap_or_default();
             let range = shapes::range(&input.name, declared, options)?;
+            if options.dla.is_some() && range.min != range.max {
+                let name = &input.name;
+                // TensorRT would leave the whole network on the GPU.
+                return invalid(
+                    "dla",
+                    format!("a DLA needs one fixed shape for {name:?}, not {range}"),
+                );
+            }
             if declared.contains(&-1) {
                 dynamic.push((CString::new(&*input.name).expect("it came from a C string"), range));
             }

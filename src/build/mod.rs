@@ -3,6 +3,7 @@
 mod cache;
 mod compile;
 mod config;
+mod dla;
 mod nvidia_parser;
 mod onnx;
 mod options;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cache::Entry;
+pub use dla::Dla;
 pub use nvidia_parser::{NvidiaParser, UffInputOrder};
 use options::Options;
 pub use options::Precision;
@@ -135,6 +137,17 @@ impl Builder {
     /// 8.6 there is no other.
     pub fn optimization_level(mut self, level: u8) -> Self {
         self.options.optimization_level = level;
+        self
+    }
+
+    /// Runs the network on a deep learning accelerator, which Jetson Xavier and most Orin modules
+    /// have. Where there is none, the build fails with [`Error::NoDla`].
+    ///
+    /// A DLA has no 32-bit arithmetic and no dynamic shapes, so this needs another
+    /// [`precision`](Self::precision), and inputs of one fixed shape. The plan remembers the core,
+    /// and [`Metadata::placement`](crate::Metadata::placement) says which layers went there.
+    pub fn dla(mut self, dla: Dla) -> Self {
+        self.options.dla = Some(dla);
         self
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{ByteSize, Error, Result, ShapeRange};
+use crate::{ByteSize, Dla, Error, Result, ShapeRange};
 
 /// The type that a network computes in. Its inputs and outputs keep their own types.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +40,7 @@ pub(super) struct Options {
     pub timing_iterations: Option<u32>,
     pub debug_sync: bool,
     pub optimization_level: u8,
+    pub dla: Option<Dla>,
 }
 
 impl Default for Options {
@@ -53,6 +54,7 @@ impl Default for Options {
             timing_iterations: None,
             debug_sync: false,
             optimization_level: DEFAULT_LEVEL,
+            dla: None,
         }
     }
 }
@@ -76,6 +78,12 @@ impl Options {
             return invalid(
                 "optimization_level",
                 format!("{} is not between 0 and 5", self.optimization_level),
+            );
+        }
+        if self.dla.is_some() && matches!(self.precision, Precision::Fp32) {
+            return invalid(
+                "dla",
+                "a DLA computes in FP16 or INT8 only, and the precision is fp32",
             );
         }
         for (name, range) in &self.shapes {
@@ -109,6 +117,7 @@ impl Options {
             timing_iterations,
             debug_sync,
             optimization_level,
+            dla,
         } = self;
         let plain = [
             ("precision", Some(precision.to_string())),
@@ -118,6 +127,8 @@ impl Options {
             ("timing_iterations", timing_iterations.map(|count| count.to_string())),
             ("debug_sync", Some(debug_sync.to_string())),
             ("optimization_level", Some(optimization_level.to_string())),
+            ("dla core", dla.map(|dla| dla.core.to_string())),
+            ("dla gpu_fallback", dla.map(|dla| dla.gpu_fallback.to_string())),
         ];
         let plain = plain.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         let shapes = shapes.iter().map(|(name, range)| {

@@ -105,6 +105,9 @@ impl Context {
             event: Event::new(shared.device)?,
             launch: if option("debug_sync") == Some("true") {
                 Launch::DebugSync
+            } else if shared.dla_core.is_some() {
+                // A DLA's work is not CUDA kernels, and a graph that missed it would give old results.
+                Launch::Enqueue
             } else {
                 Launch::Graph
             },

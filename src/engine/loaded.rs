@@ -4,11 +4,12 @@ use nvinfer_sys::{ICudaEngine, IRuntime, Owned, watch_quietly};
 
 use crate::cuda::hold_off_captures;
 use crate::error::attempt;
-use crate::{Device, Error, Result, TensorRt};
+use crate::{Device, Error, Result, TensorRt, dla};
 
 pub(super) struct Loaded {
     trt: TensorRt,
     device: Device,
+    dla_core: Option<usize>,
     /// `None` only while dropping. A tuple drops in order: the engine, then its runtime.
     objects: Option<(Owned<ICudaEngine>, Owned<IRuntime>)>,
 }
@@ -18,12 +19,20 @@ pub(super) struct Loaded {
 unsafe impl Send for Loaded {}
 
 impl Loaded {
-    pub fn new(trt: TensorRt, device: Device, plan: &[u8]) -> Result<Self> {
+    pub fn new(
+        trt: TensorRt,
+        device: Device,
+        plan: &[u8],
+        dla_core: Option<usize>,
+    ) -> Result<Self> {
         let (_current, _no_captures) = (device.enter()?, hold_off_captures());
         let library = trt.sys();
         let load = || {
             attempt("load the plan", || {
                 let runtime = library.create_runtime()?;
+                if let Some(core) = dla_core {
+                    dla::select_core(trt, &runtime, core)?;
+                }
                 // SAFETY: the runtime is live, and does not keep the bytes.
                 let engine = unsafe {
                     let engine = library.IRuntime_deserializeCudaEngine(
@@ -46,7 +55,7 @@ impl Loaded {
             }
             result => result,
         };
-        Ok(Loaded { trt, device, objects: Some(objects?) })
+        Ok(Loaded { trt, device, dla_core, objects: Some(objects?) })
     }
 
     pub fn as_ptr(&self) -> *mut ICudaEngine {
@@ -60,7 +69,7 @@ impl Loaded {
             // SAFETY: the engine is live, and returns a new object.
             let plan =
                 unsafe { Owned::new(library, library.ICudaEngine_serialize(self.as_ptr())?)? };
-            Loaded::new(self.trt, self.device, plan.bytes()?)
+            Loaded::new(self.trt, self.device, plan.bytes()?, self.dla_core)
         })
     }
 }

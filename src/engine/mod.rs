@@ -31,6 +31,7 @@ pub struct Engine(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub trt: TensorRt,
     pub device: Device,
+    pub dla_core: Option<usize>,
     pub io: Io,
     /// In the order of `io`.
     pub ports: Vec<Port>,
@@ -54,7 +55,7 @@ impl Engine {
     /// Loads `plan` onto `device`.
     pub fn new(trt: TensorRt, device: Device, plan: &Plan) -> Result<Self> {
         plan.check_edition(trt.version())?;
-        let loaded = Loaded::new(trt, device, plan.as_bytes())
+        let loaded = Loaded::new(trt, device, plan.as_bytes(), plan.dla_core())
             .map_err(|error| plan.explain(error, trt.version(), device))?;
         // SAFETY: the engine is live, and is this library's.
         let io =
@@ -74,6 +75,7 @@ impl Engine {
             profile_taken: AtomicBool::new(false),
             kernels: KernelCache::open(plan.kernel_cache.clone()),
             metadata: plan.metadata().cloned(),
+            dla_core: plan.dla_core(),
             trt,
             device,
             io,
@@ -114,6 +116,11 @@ impl Engine {
     /// The GPU that it is on.
     pub fn device(&self) -> Device {
         self.0.device
+    }
+
+    /// The DLA core that it is on, if it uses one.
+    pub fn dla_core(&self) -> Option<usize> {
+        self.0.dla_core
     }
 
     /// The TensorRT that loaded it.

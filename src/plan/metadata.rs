@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DataType, Device, PlanFault, TensorInfo, Version, files, shape};
+use crate::{DataType, Device, Placement, PlanFault, TensorInfo, Version, files, shape};
 
 /// The version of the file's format. Fields may be added within it; readers skip unknown ones.
 const FORMAT: u32 = 1;
@@ -21,6 +21,8 @@ pub struct Metadata {
     options: BTreeMap<String, String>,
     inputs: Vec<StoredTensor>,
     outputs: Vec<StoredTensor>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) placement: Vec<Placement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,7 @@ impl Metadata {
             options,
             inputs,
             outputs,
+            placement: Vec::new(),
         }
     }
 
@@ -97,6 +100,19 @@ impl Metadata {
     /// The builder's options, by the names of the methods that set them.
     pub fn options(&self) -> &BTreeMap<String, String> {
         &self.options
+    }
+
+    /// For a plan that was built for a DLA, each layer of the network and what it was given to.
+    /// For other plans this is empty.
+    ///
+    /// It is the builder's answer for each layer alone. With GPU fallback, TensorRT may still move a
+    /// run of layers that is too large for the DLA, and logs a warning when it does.
+    pub fn placement(&self) -> &[Placement] {
+        &self.placement
+    }
+
+    pub(super) fn dla_core(&self) -> Option<usize> {
+        self.options.get("dla core")?.parse().ok()
     }
 
     /// The network's inputs.

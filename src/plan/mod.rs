@@ -22,6 +22,8 @@ pub struct Plan {
     origin: Origin,
     metadata: Option<Metadata>,
     path: Option<PathBuf>,
+    /// Overrides the metadata's.
+    dla_core: Option<usize>,
     /// Where the kernels that are compiled at run time are kept, for a plan of the engine cache.
     pub(crate) kernel_cache: Option<PathBuf>,
 }
@@ -38,7 +40,9 @@ impl Plan {
         path: Option<PathBuf>,
     ) -> Result<Self> {
         match header::read(&bytes) {
-            Ok(origin) => Ok(Plan { bytes, origin, metadata, path, kernel_cache: None }),
+            Ok(origin) => {
+                Ok(Plan { bytes, origin, metadata, path, dla_core: None, kernel_cache: None })
+            }
             Err(fault) => Err(Error::Plan { path, fault }),
         }
     }
@@ -101,6 +105,23 @@ impl Plan {
             (Some(version), _) | (None, Origin::Exactly(version)) => Some(version),
             (None, _) => None,
         }
+    }
+
+    /// The DLA core that it will be loaded onto: the one that it was built for, as far as its
+    /// metadata tells, or the one given to [`on_dla_core`](Self::on_dla_core).
+    pub fn dla_core(&self) -> Option<usize> {
+        self.dla_core.or_else(|| self.metadata.as_ref()?.dla_core())
+    }
+
+    /// Loads this DLA plan onto `core`. One plan can run on each core at once, and a plan that
+    /// another program built does not tell its core. The choice is not saved.
+    pub fn on_dla_core(mut self, core: usize) -> Result<Self> {
+        if self.metadata.as_ref().is_some_and(|metadata| metadata.dla_core().is_none()) {
+            let reason = "the plan was built for the GPU alone".into();
+            return Err(Error::InvalidOption { option: "on_dla_core", reason });
+        }
+        self.dla_core = Some(core);
+        Ok(self)
     }
 
     fn error(&self, fault: PlanFault) -> Error {

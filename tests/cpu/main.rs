@@ -4,11 +4,20 @@ mod builds;
 mod cache;
 #[path = "../common/mod.rs"]
 mod common;
+mod dla;
+mod doctor;
 mod imports;
 mod plans;
 
 fn main() {
     common::logs::install();
-    let areas = [builds::trials(), cache::trials(), imports::trials(), plans::trials()];
+    let areas = [
+        builds::trials(),
+        cache::trials(),
+        dla::trials(),
+        doctor::trials(),
+        imports::trials(),
+        plans::trials(),
+    ];
     nvinfer_testkit::run(areas.into_iter().flatten().collect())
 }

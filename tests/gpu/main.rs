@@ -4,6 +4,7 @@ mod buffers;
 #[path = "../common/mod.rs"]
 mod common;
 mod corpus;
+mod dla;
 mod imports;
 mod plans;
 mod runs;
@@ -13,8 +14,14 @@ static ALLOCATOR: nvinfer_testkit::allocations::Counting = nvinfer_testkit::allo
 
 fn main() {
     common::logs::install();
-    let areas =
-        [buffers::trials(), corpus::trials(), imports::trials(), plans::trials(), runs::trials()];
+    let areas = [
+        buffers::trials(),
+        corpus::trials(),
+        dla::trials(),
+        imports::trials(),
+        plans::trials(),
+        runs::trials(),
+    ];
     // A build in one test would put off the graph captures that another expects.
     nvinfer_testkit::run_serially(areas.into_iter().flatten().collect())
 }

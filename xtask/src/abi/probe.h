@@ -98,7 +98,11 @@ long deleting_slot() {
 
 template <class Class, class Implementation>
 long implementation_offset() {
-    if constexpr (exists<Class>) {
+    if constexpr (std::is_same_v<Class, nvinfer1::ILayer>) {
+        // The base of the layers leaves the usual name to those that derive from it.
+        static_assert(std::is_same_v<decltype(Class::mLayer), Implementation*>);
+        return offsetof(Class, mLayer);
+    } else if constexpr (exists<Class>) {
         static_assert(std::is_same_v<decltype(Class::mImpl), Implementation*>);
         return offsetof(Class, mImpl);
     } else {
