@@ -45,6 +45,7 @@ fn flag(method: &str) -> String {
     match method {
         "max_batch_size" => "--max-batch".into(),
         "shapes" => "--min-shape, --opt-shape, --max-shape".into(),
+        "dla" | "on_dla_core" => "--dla-core".into(),
         "NvidiaParser" => "--parser nvidia".into(),
         _ => format!("--{}", method.replace('_', "-")),
     }

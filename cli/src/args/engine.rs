@@ -73,7 +73,7 @@ impl EngineArgs {
             return self.open_network().map(Subject::Network);
         }
         self.tuning.refuse(ALREADY_BUILT)?;
-        Ok(Subject::Plan(Box::new(self.model.open_plan()?)))
+        Ok(Subject::Plan(Box::new(self.runtime.place(self.model.open_plan()?)?)))
     }
 
     /// Reads a file that must be a model.

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use nvinfer::{Builder, Device, Engine, Error, Plan, Result, TensorRt};
+use nvinfer::{Builder, Device, Dla, Engine, Error, Plan, Result, TensorRt};
+
+use super::model::ALREADY_BUILT;
+use crate::failure::usage;
 
 /// Which TensorRT, and which GPU.
 #[derive(Args)]
@@ -15,6 +18,12 @@ pub struct RuntimeArgs {
     /// The GPU's index [default: 0]
     #[arg(long, value_name = "N")]
     pub device: Option<usize>,
+    /// Use this core of a Jetson's DLA; an engine remembers the one that it was built for
+    #[arg(long, value_name = "N", alias = "useDLACore")]
+    dla_core: Option<usize>,
+    /// Build the layers that the DLA cannot run for the GPU
+    #[arg(long, requires = "dla_core", alias = "allowGPUFallback")]
+    gpu_fallback: bool,
 }
 
 impl RuntimeArgs {
@@ -28,10 +37,21 @@ impl RuntimeArgs {
         Device::new(self.device.unwrap_or(0))
     }
 
-    /// Has `builder` use `trt`, and the GPU if one was named. With none named it may do without.
+    /// Has `builder` use `trt`, and the GPU and the DLA if they were named. With no GPU named it
+    /// may do without.
     pub fn apply(&self, builder: Builder, trt: TensorRt) -> Result<Builder> {
+        let dla = self.dla_core.map(|core| Dla::core(core).gpu_fallback(self.gpu_fallback));
+        let builder = dla.into_iter().fold(builder, Builder::dla);
         let device = self.device.map(Device::new).transpose()?;
         Ok(device.into_iter().fold(builder.tensorrt(trt), Builder::device))
+    }
+
+    /// Gives `plan` the DLA core, if one was named.
+    pub fn place(&self, plan: Plan) -> anyhow::Result<Plan> {
+        if self.gpu_fallback {
+            return usage(format!("--gpu-fallback does not apply to {ALREADY_BUILT}"));
+        }
+        Ok(self.dla_core.into_iter().try_fold(plan, Plan::on_dla_core)?)
     }
 
     /// Loads `plan` onto the GPU.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use nvinfer::ByteSize;
+use nvinfer::{ByteSize, Metadata};
 
 use crate::args::EngineArgs;
 use crate::console::note;
@@ -35,6 +35,9 @@ impl Build {
         };
         plan.save(&self.out)?;
         let size = ByteSize(plan.as_bytes().len() as u64);
+        for placed in plan.metadata().map(Metadata::placement).unwrap_or_default() {
+            note!("{}  {}", placed.processor, placed.layer);
+        }
         note!("Wrote {} ({size}, {origin})", self.out.display());
         Ok(())
     }

@@ -55,7 +55,7 @@ impl Inspect {
     }
 
     fn of_engine(&self) -> Result<Value> {
-        let plan = self.model.open_plan()?;
+        let plan = self.runtime.place(self.model.open_plan()?)?;
         let metadata = plan.metadata();
         let mut facts = json!({
             "format": FORMAT,
@@ -66,6 +66,7 @@ impl Inspect {
             "options": metadata.map(Metadata::options),
             "inputs": metadata.map(|metadata| tensors(&metadata.inputs(), None)),
             "outputs": metadata.map(|metadata| tensors(&metadata.outputs(), None)),
+            "placement": metadata.map(Metadata::placement),
             "activation_bytes": null,
             "layers": null,
         });
@@ -129,6 +130,10 @@ fn print(facts: &Value) -> Result<()> {
         let entries = facts[key].as_object().into_iter().flatten();
         section(key, entries.map(|(name, value)| format!("{name:20} {}", text(value))))?;
     }
+    let placement = facts["placement"].as_array().into_iter().flatten();
+    let placed =
+        |layer: &Value| format!("{}  {}", text(&layer["processor"]), text(&layer["layer"]));
+    section("placement", placement.map(placed))?;
     // A plan that was built without detailed profiling lists only names.
     let layers = facts["layers"].as_array().into_iter().flatten().map(|layer| match layer {
         Value::Object(_) => format!("{:20} {}", text(&layer["LayerType"]), text(&layer["Name"])),

@@ -1,8 +1,10 @@
 //! The commands, one to a file.
 
 mod build;
+mod completions;
 mod convert;
 mod demo;
+mod doctor;
 mod inspect;
 mod run;
 mod setup;
@@ -15,10 +17,12 @@ use clap::{Arg, Subcommand};
 pub enum Command {
     Setup(setup::Setup),
     Demo(demo::Demo),
+    Doctor(doctor::Doctor),
     Convert(convert::Convert),
     Build(build::Build),
     Run(run::Run),
     Inspect(inspect::Inspect),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -27,10 +31,12 @@ impl Command {
         match self {
             Command::Setup(command) => command.run(),
             Command::Demo(command) => command.run(),
+            Command::Doctor(command) => command.run(),
             Command::Convert(command) => command.run(),
             Command::Build(command) => command.run(),
             Command::Run(command) => command.run(),
             Command::Inspect(command) => command.run(),
+            Command::Completions(command) => command.run(),
         }
     }
 }

@@ -4,6 +4,7 @@ mod corpus;
 mod demo;
 mod engines;
 mod gpu;
+mod jetson;
 mod models;
 mod refusals;
 mod setup;
@@ -15,6 +16,7 @@ fn main() {
         demo::tests(),
         engines::tests(),
         gpu::tests(),
+        jetson::tests(),
         models::tests(),
         refusals::tests(),
         setup::tests(),

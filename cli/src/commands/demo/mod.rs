@@ -25,7 +25,7 @@ pub struct Demo {
     /// A JPEG, PNG or PNM photo [default: a cat]
     photo: Option<PathBuf>,
     /// Only fetch the weights, the class names and the cat, and print their folder
-    #[arg(long, conflicts_with_all = ["photo", "tensorrt", "device"])]
+    #[arg(long, conflicts_with_all = ["photo", "tensorrt", "device", "dla_core"])]
     download_only: bool,
     #[command(flatten)]
     runtime: RuntimeArgs,
@@ -58,7 +58,8 @@ impl Demo {
         say!("Network   ResNet-18 (timm/resnet18.a1_in1k), FP16")?;
         say!("Photo     {}", path.display())?;
         let cache = files.folder().with_file_name("engines");
-        let builder = trt.builder().precision(Precision::Fp16).cache_dir(cache);
+        let builder =
+            self.runtime.apply(trt.builder().precision(Precision::Fp16).cache_dir(cache), trt)?;
         let start = Instant::now();
         match gpu {
             Ok(gpu) => {
