@@ -88,7 +88,7 @@ impl Lowerer<'_> {
             graph: &mut self.graph,
             bottoms: &bottoms,
             needed: &needed,
-            stored: self.store.blobs(definition)?,
+            stored: self.store.blobs(definition, &mut self.budget)?,
             store: &self.store,
             budget: &mut self.budget,
             taken: 0,

@@ -10,7 +10,7 @@ use super::net::{Definition, Net};
 use super::text::Fields;
 use super::{Fault, fault::ensure};
 use crate::ImportError;
-use crate::import::limits::MAX_LAYERS;
+use crate::import::limits::{Budget, MAX_LAYERS};
 use crate::import::wire::{self, Wire, WireError};
 use crate::import::{Source, encoding};
 
@@ -50,18 +50,24 @@ impl<'a> Store<'a> {
     }
 
     /// A layer's blobs: its own in the file, else those it shares, else those in its text.
-    pub fn blobs(&self, layer: &Definition<'_>) -> Result<Vec<Stored>, Fault> {
+    pub fn blobs(&self, layer: &Definition<'_>, budget: &mut Budget) -> Result<Vec<Stored>, Fault> {
         let in_text: Vec<Fields> = layer.fields.all("blobs")?;
         let in_text: Vec<_> =
             in_text.into_iter().map(Stored::from_text).collect::<Result<_, _>>()?;
-        let encoded: Vec<&Bytes> = match self.layers.get(layer.name) {
+        let own = self.layers.get(layer.name);
+        let encoded: Vec<&Bytes> = match own {
             Some(entry) => entry.blobs.iter().collect(),
             None => shared_names(layer).iter().map_while(|name| self.shared.get(name)).collect(),
         };
         let (Some(file), false) = (self.file, encoded.is_empty()) else { return Ok(in_text) };
         let decode = |(index, blob)| {
-            Stored::decode(blob)
-                .map_err(|why| format!("its blob {index} in {} {why}", file.display()).into())
+            let blob = Stored::decode(blob)
+                .map_err(|why| format!("its blob {index} in {} {why}", file.display()))?;
+            // Each layer that shares a blob gets a constant of its own.
+            if own.is_none() {
+                budget.spend(&blob.shape)?;
+            }
+            Ok(blob)
         };
         encoded.into_iter().enumerate().map(decode).collect()
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use nvinfer_model::{Error, FileKind, ImportError, Model, caffe, npy};
+use nvinfer_model::{Error, FileKind, ImportError, Model, Reference, Tensor, caffe, npy};
 use nvinfer_testkit::{Outcome, Trial, corpus, trials};
 
 use crate::support::*;
@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Trial> {
         matches_caffe_in_onnxruntime,
         either_syntax_takes_weights_in_the_other,
         deploy_files_have_caffes_shapes,
+        the_batch_can_become_dynamic,
         enet_names_what_it_lacks,
         a_training_file_works_once_given_an_input,
         random_weights_keep_activations_near_one,
@@ -89,6 +90,25 @@ fn deploy_files_have_caffes_shapes() -> Outcome {
     let pose =
         Model::open_with(deploy("openpose_coco")?, &random().input("image", [1, 3, 368, 656]))?;
     assert_eq!(pose.outputs()[0].fixed_shape(), Some(vec![1, 57, 46, 82]));
+    Ok(())
+}
+
+fn the_batch_can_become_dynamic() -> Outcome {
+    for name in ["densenet121", "googlenet", "jsegnet21v2", "mobilenet_v2", "shufflenet_v2"] {
+        Model::open_with(deploy(name)?, &random())?.make_batch_dynamic()?;
+    }
+    let twice = |(name, x): &(String, Tensor)| {
+        let shape = [&[2 * x.shape()[0]], &x.shape()[1..]].concat();
+        (name.clone(), Tensor::new(shape, x.to_f32().unwrap().repeat(2)).unwrap())
+    };
+    for Case { name, mut model, inputs, expected } in cases()? {
+        model.make_batch_dynamic().expect(&name);
+        let (input, x) = twice(&inputs[0]);
+        for (output, y) in Reference::new(&model)?.run([(input.as_str(), &x)])? {
+            let expected = expected.iter().find(|(key, _)| *key == output).unwrap();
+            assert_close(&name, &y, &twice(expected).1);
+        }
+    }
     Ok(())
 }
 

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Trial> {
         detections_match_on_the_reference,
         detections_match_in_onnxruntime,
         priors_and_detections_match_opencv,
+        the_batch_is_fixed_at_import,
     ]
 }
 
@@ -195,5 +196,12 @@ fn priors_and_detections_match_opencv() -> Outcome {
     for ((name, ours), (_, theirs)) in ours.iter().zip(&theirs) {
         assert_close(name, ours, theirs);
     }
+    Ok(())
+}
+
+fn the_batch_is_fixed_at_import() -> Outcome {
+    let mut model = Model::from_bytes(SSD.text(), &ImportOptions::new())?;
+    let error = model.make_batch_dynamic().unwrap_err().to_string();
+    assert!(error.contains("node \"rows"), "{error}");
     Ok(())
 }

@@ -68,6 +68,27 @@ impl Geometry {
         })
     }
 
+    /// Writes the dilation into the weights as zeros. TensorRT-RTX builds no deconvolution that
+    /// has both a stride and a dilation.
+    fn spread(&mut self, layer: &mut Layer, weight: &Stored) -> Result<Stored, Fault> {
+        let axes = self.kernel.iter().zip(&self.dilation);
+        let extents: Vec<_> =
+            axes.clone().map(|(k, d)| d.saturating_mul(k - 1).saturating_add(1)).collect();
+        let shape = [&weight.shape[..2], &extents].concat();
+        let mut values = vec![0.0; layer.spend(&shape)?];
+        for (mut index, value) in weight.values().into_iter().enumerate() {
+            let (mut place, mut step) = (0, 1);
+            for ((kernel, dilation), extent) in axes.clone().zip(&extents).rev() {
+                place += index % kernel * dilation * step;
+                (index, step) = (index / kernel, step * extent);
+            }
+            values[place + index * step] = value;
+        }
+        self.kernel = extents;
+        self.dilation.fill(1);
+        Ok(Stored::new(&shape, values.into_iter()))
+    }
+
     /// Applies the weights to each bottom. The axes before the channels act as one batch axis.
     fn apply(
         &self,
@@ -133,7 +154,7 @@ pub(super) fn deconvolution(layer: &mut Layer) -> Tops {
 
 fn trained(layer: &mut Layer, transposed: bool) -> Tops {
     let (x, fields) = (layer.first()?, layer.fields("convolution_param")?);
-    let geometry = Geometry::read(fields, x)?;
+    let mut geometry = Geometry::read(fields, x)?;
     let inputs = x.shape[geometry.axis];
     let kind = layer.definition.kind;
     let per_channel = kind.contains("Depthwise").then_some(inputs);
@@ -153,8 +174,11 @@ fn trained(layer: &mut Layer, transposed: bool) -> Tops {
         fan_in = geometry.stride.iter().fold(fan_in, |taps, stride| taps / stride);
     }
     geometry.output(x, transposed)?;
-    let weight =
+    let mut weight =
         layer.take(&shape, Fill::mixing(fields.message("weight_filler")?, fan_in, x.power))?;
+    if transposed && geometry.dilation.iter().any(|&dilation| dilation > 1) {
+        weight = geometry.spread(layer, &weight)?;
+    }
     let biased = fields.or("bias_term", true)?;
     let bias = biased.then(|| layer.take_constant("bias", &[outputs], Fill::near(0.0)));
     geometry.apply(layer, transposed, (outputs, groups), weight, bias.transpose()?)

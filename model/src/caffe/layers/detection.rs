@@ -109,6 +109,7 @@ fn floats(layer: &mut Layer, shape: &[usize], at: impl Fn(usize) -> f32) -> Resu
 }
 
 fn ints(layer: &mut Layer, shape: &[usize], at: impl Fn(usize) -> usize) -> Result<Value, Fault> {
+    // Each takes the room of two floats.
     layer.spend(shape)?;
     let values = (0..layer.spend(shape)?).map(|index| at(index) as i64).collect();
     Ok(layer.graph.constant(&format!("{}/indices", layer.name()), Tensor::new(shape, values)?))

@@ -7,6 +7,10 @@ use crate::caffe::text::Fields;
 
 /// The tops of a layer without bottoms, with their shapes if the layer states them.
 pub(super) fn tops<'a>(layer: &Definition<'a>) -> Result<Vec<Declared<'a>>, Fault> {
+    let transform = layer.fields.message("transform_param")?;
+    if ["scale", "mean_value", "mean_file"].iter().any(|name| transform.has(name)) {
+        log::warn!("{layer} scales its data or subtracts a mean: do the same to your input");
+    }
     let shapes = match layer.kind {
         "Input" => {
             let parameters = layer.fields.message("input_param")?;
