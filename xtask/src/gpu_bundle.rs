@@ -30,7 +30,9 @@ const BENCH_FEATURES: &str = "npy,zoo";
 pub fn run(arguments: &Arguments) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let bundle = scratch.path().join("gpu-bundle");
-    pack(&bundle, cargo().args(["test", "--workspace", "--all-features", "--no-run"]))?;
+    // The model crate's tests have no use for a GPU.
+    let packages = ["--workspace", "--exclude=nvinfer-model", "--all-features"];
+    pack(&bundle, cargo().args(["build", "--test=*", "--examples"]).args(packages))?;
     if !arguments.no_benches {
         let benches =
             ["bench", "--package=nvinfer", "--bench=*", "--no-run", "--features", BENCH_FEATURES];
@@ -91,23 +93,11 @@ fn parts(folder: &Path) -> Result<Vec<PathBuf>> {
 fn pack(bundle: &Path, command: &mut Command) -> Result<()> {
     for line in output(command.arg("--message-format=json-render-diagnostics"))?.lines() {
         let message: serde_json::Value = serde_json::from_str(line)?;
-        let (Some(program), Some(manifest)) =
-            (message["executable"].as_str(), message["manifest_path"].as_str())
-        else {
-            continue;
-        };
-        // The other crates' tests have no use for a GPU.
-        if !["", "cli", "sys"]
-            .iter()
-            .any(|folder| root().join(folder).join("Cargo.toml") == Path::new(manifest))
-        {
-            continue;
-        }
-        let is_unit_test = message["profile"]["test"] == true;
+        let Some(program) = message["executable"].as_str() else { continue };
         let folder = match message["target"]["kind"][0].as_str() {
             Some("test") => "tests",
             Some("bench") => "benches",
-            Some("bin" | "example") if !is_unit_test => "bin",
+            Some("bin" | "example") => "bin",
             _ => continue,
         };
         let name = message["target"]["name"].as_str().context("cargo gave a target no name")?;

@@ -20,11 +20,10 @@ pub fn read(scratch: &Path, flags: &[String], types: &[Type]) -> Result<String> 
         .with_codegen_config(bindgen::CodegenConfig::TYPES);
     for type_ in wanted() {
         // An enum inside a class is written only along with the class.
-        let scope = type_.path.rsplit_once("::").unwrap_or_default().0;
-        bindgen = bindgen
-            .allowlist_type(&type_.path)
-            .allowlist_type(rust_name(type_))
-            .allowlist_type(scope);
+        let path = pattern(type_);
+        let scope = path.rsplit_once("::").unwrap_or_default().0;
+        bindgen =
+            bindgen.allowlist_type(&path).allowlist_type(rust_name(type_)).allowlist_type(scope);
     }
     let rust = bindgen.generate()?.to_string().replace(' ', "");
 
@@ -50,6 +49,11 @@ pub fn read(scratch: &Path, flags: &[String], types: &[Type]) -> Result<String> 
     Ok(lines.into_iter().collect())
 }
 
+/// The type's path, which in newer versions may pass through a namespace like `v_1_0`.
+fn pattern(type_: &Type) -> String {
+    type_.path.replacen("::", r"(?:.{1,2}v_\d_\d)?::", 1)
+}
+
 fn rust_name(type_: &Type) -> String {
-    type_.path.replace("::", "_")
+    pattern(type_).replace("::", "_")
 }
