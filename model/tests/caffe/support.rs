@@ -10,13 +10,9 @@ pub const TOLERANCE: f64 = 1e-4;
 
 pub type Named = Vec<(String, Tensor)>;
 
-pub fn varint(mut value: u64) -> Vec<u8> {
+fn varint(value: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
+    prost::encoding::encode_varint(value, &mut bytes);
     bytes
 }
 

@@ -19,14 +19,10 @@ def prototxt(inputs, lines):
     for name, shape in (given.split(":") for given in inputs):
         text += f'input: "{name}" input_shape {{ dim: [{shape.replace("x", ", ")}] }}\n'
     for index, line in enumerate(lines):
-        kind, bottoms, tops, fields = re.fullmatch(
-            r"(\w+)(.*)>(.*);(.*)", line
-        ).groups()
+        kind, bottoms, tops, fields = re.fullmatch(r"(\w+)(.*)>(.*);(.*)", line).groups()
         blobs = [f'bottom: "{name}"' for name in bottoms.split()]
         blobs += [f'top: "{name}"' for name in tops.split()]
-        text += (
-            f'layer {{ name: "l{index}" type: "{kind}" {" ".join(blobs)}{fields} }}\n'
-        )
+        text += f'layer {{ name: "l{index}" type: "{kind}" {" ".join(blobs)}{fields} }}\n'
     return text
 
 
