@@ -109,9 +109,7 @@ impl Upgrade<'_, '_> {
             ("Resize" | "Upsample", _) => self.upsample(),
             ("Scan", ..9) => self.refuse("has the batched form of opset 8"),
             ("Scatter", _) => self.rename("ScatterElements"),
-            ("Slice", ..10) => (1..)
-                .zip(["starts", "ends", "axes"])
-                .try_for_each(|(index, name)| self.list_to_input(name, index)),
+            ("Slice", ..10) => self.slice(),
             ("Softmax" | "LogSoftmax" | "Hardmax", _) => self.softmax(),
             ("Split", _) => self.list_to_input("split", 1),
             ("TopK", ..10) => self.list_to_input("k", 1),
@@ -189,6 +187,16 @@ impl Upgrade<'_, '_> {
             return Ok(());
         }
         self.refuse("has statistics for each position (spatial = 0)")
+    }
+
+    fn slice(&mut self) -> Result<()> {
+        // Left out, the axes are the first few to ONNX, but all of them to TensorRT's parser.
+        if self.node.attribute("axes").is_none() {
+            let count = self.node.ints("starts").map_or(0, <[i64]>::len) as i64;
+            self.node.set("axes", (0..count).collect::<Vec<_>>());
+        }
+        let mut lists = (1..).zip(["starts", "ends", "axes"]);
+        lists.try_for_each(|(index, name)| self.list_to_input(name, index))
     }
 
     fn dropout(&mut self) -> Result<()> {
