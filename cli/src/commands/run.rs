@@ -46,6 +46,7 @@ impl Run {
         args.runtime.refuse("--reference, which runs on the CPU")?;
         let model = args.model.open()?;
         self.check_destination(Some(&model))?;
+        self.check_output_count(model.outputs().len())?;
         let inputs = self.inputs_of(&model)?;
         let reference = Reference::new(&args.model.convert(&model)?)?;
         Ok(reference.run(inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)))?)
@@ -63,6 +64,7 @@ impl Run {
             }
             _ => error,
         })?;
+        self.check_output_count(engine.outputs().len())?;
         let mut inputs = early.map_or_else(|| self.data.read(engine.inputs()), Ok)?;
         // Before version 10, TensorRT takes a model's 64-bit integers as 32-bit ones.
         for (name, tensor) in &mut inputs {
@@ -75,8 +77,15 @@ impl Run {
     }
 
     fn check_destination(&self, model: Option<&Model>) -> Result<()> {
-        let inputs = [self.engine.files(model), self.data.files()].concat();
-        self.out.as_ref().map_or(Ok(()), |out| destination::check(out, &inputs))
+        let Some(out) = &self.out else { return Ok(()) };
+        destination::check(out, &[self.engine.files(model), self.data.files()].concat())
+    }
+
+    fn check_output_count(&self, count: usize) -> Result<()> {
+        if count != 1 && self.out.as_deref().is_some_and(is_npy) {
+            return usage(format!("{count} outputs need a .npz file; change -o"));
+        }
+        Ok(())
     }
 
     /// Reads the data, and names the flag that would make the model take a shape that it does not.
@@ -117,6 +126,10 @@ fn statistics(tensor: &Tensor) -> String {
     }
 }
 
+fn is_npy(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "npy")
+}
+
 fn write(path: &Path, mut outputs: Tensors) -> Result<()> {
     for (name, tensor) in &mut outputs {
         if tensor.data_type() == DataType::BF16 {
@@ -124,10 +137,9 @@ fn write(path: &Path, mut outputs: Tensors) -> Result<()> {
             *tensor = tensor.cast(DataType::F32)?;
         }
     }
-    match (path.extension().is_some_and(|extension| extension == "npy"), &outputs[..]) {
-        (true, [(_, only)]) => npy::write(path, only)?,
-        (true, _) => return usage(format!("{} outputs need a .npz file", outputs.len())),
-        (false, _) => npy::write_npz(path, outputs.iter().map(|(name, tensor)| (name, tensor)))?,
+    match &outputs[..] {
+        [(_, only)] if is_npy(path) => npy::write(path, only)?,
+        _ => npy::write_npz(path, outputs.iter().map(|(name, tensor)| (name, tensor)))?,
     }
     note!("Wrote {}", path.display());
     Ok(())

@@ -63,7 +63,7 @@ fn demo_finds_the_cat_and_a_second_run_needs_no_network() -> Outcome {
         println!("{}", ran.stdout);
         let answers: Vec<_> = ran.stdout.lines().filter(|line| line.contains("%  ")).collect();
         assert_eq!(answers.len(), 5);
-        assert!(answers[..3].iter().all(|answer| answer.ends_with(" cat")), "{answers:?}");
+        assert!(answers[0].ends_with("Egyptian cat") && answers[1].ends_with("tabby cat"));
         assert_eq!(requests.try_iter().collect::<Vec<_>>(), downloads);
     }
     Ok(())

@@ -84,7 +84,7 @@ fn a_flag_that_the_version_lacks_is_refused() -> Outcome {
 fn the_cache_gives_the_same_plan() -> Outcome {
     let folder = Folder::building()?;
     let line = format!("{BUILD} --cache-dir cache");
-    folder.trt(&format!("{line} -v")).notes(&["built in", "TensorRT: "]);
+    folder.trt(&format!("{line} -vv")).notes(&["built in", "TensorRT: "]);
     let first = fs::read(folder.path("net.engine"))?;
     folder.trt(&line).notes(&["from the cache"]);
     assert!(fs::read(folder.path("net.engine"))? == first);
