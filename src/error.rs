@@ -110,6 +110,31 @@ pub enum Error {
         /// What is wrong with it.
         fault: TensorFault,
     },
+    /// A picture's size, format or place makes it unusable.
+    #[error("unusable frame: {reason}")]
+    #[non_exhaustive]
+    Frame {
+        /// What is wrong.
+        reason: String,
+    },
+    /// A network's inputs or outputs do not suit the job that it was given.
+    #[error("unsuitable network: {reason}")]
+    #[non_exhaustive]
+    Network {
+        /// What is wrong.
+        reason: String,
+    },
+    /// A file does not hold what it should.
+    #[error("cannot read {} as {expected}: {reason}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What it should hold.
+        expected: &'static str,
+        /// What is wrong.
+        reason: String,
+    },
     /// Reading or changing a model failed.
     #[error(transparent)]
     Model(#[from] nvinfer_model::Error),

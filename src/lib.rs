@@ -26,6 +26,7 @@
 //! |---|---|
 //! | `model` (default) | `Model`, its importers, and `Builder`; without it a program can only run plans |
 //! | `reference` | `model::Reference`, which runs a model on the CPU |
+//! | `vision` | `vision`: pictures, and a classifier and a segmenter that work on the GPU from frame to answer |
 //! | `npy`, `zoo` | NumPy files, and well-known networks, in [`model`] |
 //! | `cuda-11040` (default) | cudarc's oldest bindings; turn it off to choose others in cudarc itself |
 //!
@@ -44,6 +45,8 @@ mod files;
 mod plan;
 mod shape;
 mod tensorrt;
+#[cfg(feature = "vision")]
+pub mod vision;
 
 pub use bytesize::ByteSize;
 pub use cudarc;

@@ -10,7 +10,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use buffers::{Buffer, Place};
+use buffers::Buffer;
+pub(crate) use buffers::Place;
 pub use buffers::{Input, Output};
 use cudarc::driver::CudaStream;
 pub use outputs::Outputs;
@@ -234,6 +235,13 @@ impl Context {
         }
     }
 
+    /// The shape that the output `name` has for the inputs of the last [`Context::bind`].
+    #[cfg(feature = "vision")]
+    pub(crate) fn output_shape(&mut self, name: &str) -> Result<&[usize]> {
+        self.runner.resolve_shapes(&self.engine.0, &mut self.slots)?;
+        self.outputs().shape(name)
+    }
+
     /// The stream that runs go to.
     pub(crate) fn stream(&self) -> StreamRef {
         match &self.callers_stream {
@@ -262,7 +270,8 @@ impl Context {
     /// Enqueues the run of the last [`Context::bind`], and does not wait for it.
     ///
     /// # Safety
-    /// The device's context is current, and no run is in flight. The bound buffers and `self` are
+    /// The device's context is current, and any run in flight has the same shapes and the same
+    /// aligned device buffers, for all inputs and outputs. The bound buffers and `self` are otherwise
     /// left alone until [`Context::stream`] is done, even if this fails or panics.
     pub(crate) unsafe fn start(&mut self, profile: bool) -> Result<()> {
         let (engine, stream) = (&*self.engine.0, self.stream());

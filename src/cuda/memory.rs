@@ -59,13 +59,38 @@ unsafe impl Sync for PinnedMemory {}
 
 impl PinnedMemory {
     pub fn new(device: Device, bytes: usize) -> Result<Self> {
+        PinnedMemory::with_flags(device, bytes, 0)
+    }
+
+    /// Memory that kernels can also use in place, at [`PinnedMemory::device_address`].
+    #[cfg(feature = "vision")]
+    pub fn mapped(device: Device, bytes: usize) -> Result<Self> {
+        const DEVICE_MAP: u32 = 2;
+        PinnedMemory::with_flags(device, bytes, DEVICE_MAP)
+    }
+
+    fn with_flags(device: Device, bytes: usize, flags: u32) -> Result<Self> {
         let (_current, mut address) = (device.enter()?, null_mut());
         // SAFETY: `address` is a place for the result, which then has room for `bytes`.
         unsafe {
-            device.driver().cuMemHostAlloc(&mut address, bytes.max(1), 0)?;
+            device.driver().cuMemHostAlloc(&mut address, bytes.max(1), flags)?;
             address.cast::<u8>().write_bytes(0, bytes);
         }
         Ok(PinnedMemory { device, address: address.cast(), bytes })
+    }
+
+    #[cfg(feature = "vision")]
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Where kernels find memory that is [`PinnedMemory::mapped`]. The context must be current.
+    #[cfg(feature = "vision")]
+    pub fn device_address(&self) -> Result<CUdeviceptr> {
+        let (driver, mut address) = (self.device.driver(), 0);
+        // SAFETY: the memory is live, and `address` is a place for the result.
+        unsafe { driver.cuMemHostGetDevicePointer_v2(&mut address, self.address.cast(), 0)? };
+        Ok(address)
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

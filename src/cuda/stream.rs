@@ -54,12 +54,9 @@ impl StreamRef {
 
     /// Makes later work on this stream wait for what `other` holds now.
     pub fn follow(self, other: StreamRef, event: &Event) -> Result<()> {
-        let driver = self.device.driver();
-        // SAFETY: both streams and the event are live.
-        unsafe {
-            driver.cuEventRecord(event.handle, other.handle)?;
-            driver.cuStreamWaitEvent(self.handle, event.handle, 0)
-        }
+        event.record(other)?;
+        // SAFETY: the stream and the event are live.
+        unsafe { self.device.driver().cuStreamWaitEvent(self.handle, event.handle, 0) }
     }
 
     /// # Safety
@@ -67,6 +64,45 @@ impl StreamRef {
     pub unsafe fn upload(self, to: CUdeviceptr, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for the ranges.
         unsafe { self.device.driver().cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, self.handle) }
+    }
+
+    /// Uploads `rows` rows of `bytes` each, which are `pitch` apart on the host, leaving no gaps.
+    ///
+    /// # Safety
+    /// As for [`StreamRef::upload`].
+    #[cfg(feature = "vision")]
+    pub unsafe fn upload_rows(
+        self,
+        to: CUdeviceptr,
+        from: *const u8,
+        [bytes, rows]: [usize; 2],
+        pitch: usize,
+    ) -> Result<()> {
+        use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype};
+        if bytes == pitch {
+            // SAFETY: the caller vouches for the rows, which make one range.
+            return unsafe { self.upload(to, from, bytes * rows) };
+        }
+        let copy = CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
+            srcHost: from.cast(),
+            srcDevice: 0,
+            srcArray: null_mut(),
+            srcPitch: pitch,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: null_mut(),
+            dstDevice: to,
+            dstArray: null_mut(),
+            dstPitch: bytes,
+            WidthInBytes: bytes,
+            Height: rows,
+        };
+        // SAFETY: the caller vouches for the rows.
+        unsafe { self.device.driver().cuMemcpy2DAsync_v2(&copy, self.handle) }
     }
 
     /// # Safety
@@ -84,7 +120,7 @@ impl StreamRef {
     }
 }
 
-/// An event that orders streams, and keeps no time.
+/// A point in a stream, which other streams and the host can wait for.
 #[derive(Debug)]
 pub(crate) struct Event {
     device: Device,
@@ -95,12 +131,44 @@ pub(crate) struct Event {
 unsafe impl Send for Event {}
 
 impl Event {
+    /// An event that keeps no time, which is the cheaper kind.
     pub fn new(device: Device) -> Result<Self> {
         const DISABLE_TIMING: u32 = 2;
+        Event::with_flags(device, DISABLE_TIMING)
+    }
+
+    fn with_flags(device: Device, flags: u32) -> Result<Self> {
         let mut handle = null_mut();
         // SAFETY: `handle` is a place for the result.
-        unsafe { device.driver().cuEventCreate(&mut handle, DISABLE_TIMING)? };
+        unsafe { device.driver().cuEventCreate(&mut handle, flags)? };
         Ok(Event { device, handle })
+    }
+
+    /// Puts the event after what `stream` holds now.
+    pub fn record(&self, stream: StreamRef) -> Result<()> {
+        // SAFETY: the event and the stream are live.
+        unsafe { self.device.driver().cuEventRecord(self.handle, stream.handle) }
+    }
+}
+
+#[cfg(feature = "vision")]
+impl Event {
+    /// An event that notes when the GPU reaches it.
+    pub fn timed(device: Device) -> Result<Self> {
+        Event::with_flags(device, 0)
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { self.device.driver().cuEventSynchronize(self.handle) }
+    }
+
+    /// The time between two timed events that the GPU has reached.
+    pub fn since(&self, earlier: &Event) -> Result<std::time::Duration> {
+        let (driver, mut milliseconds) = (self.device.driver(), 0.0);
+        // SAFETY: both events are live, and `milliseconds` is a place for the result.
+        unsafe { driver.cuEventElapsedTime(&mut milliseconds, earlier.handle, self.handle)? };
+        Ok(std::time::Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
     }
 }
 

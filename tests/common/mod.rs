@@ -4,6 +4,7 @@
 
 pub mod logs;
 pub mod models;
+pub mod vision;
 
 use std::path::PathBuf;
 

@@ -8,6 +8,7 @@ mod dla;
 mod doctor;
 mod imports;
 mod plans;
+mod vision;
 
 fn main() {
     common::logs::install();
@@ -18,6 +19,7 @@ fn main() {
         doctor::trials(),
         imports::trials(),
         plans::trials(),
+        vision::trials(),
     ];
     nvinfer_testkit::run(areas.into_iter().flatten().collect())
 }

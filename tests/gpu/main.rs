@@ -8,6 +8,7 @@ mod dla;
 mod imports;
 mod plans;
 mod runs;
+mod vision;
 
 #[global_allocator]
 static ALLOCATOR: nvinfer_testkit::allocations::Counting = nvinfer_testkit::allocations::Counting;
@@ -21,6 +22,7 @@ fn main() {
         imports::trials(),
         plans::trials(),
         runs::trials(),
+        vision::trials(),
     ];
     // A build in one test would put off the graph captures that another expects.
     nvinfer_testkit::run_serially(areas.into_iter().flatten().collect())

@@ -25,7 +25,7 @@ pub struct Arguments {
 }
 
 /// The benchmarks use no CPU reference, which spares them an optimised build of it.
-const BENCH_FEATURES: &str = "npy,zoo";
+const BENCH_FEATURES: &str = "npy,vision,zoo";
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let scratch = tempfile::tempdir()?;

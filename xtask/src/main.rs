@@ -2,6 +2,7 @@
 
 mod abi;
 mod gpu_bundle;
+mod ptx;
 mod shell;
 mod test;
 
@@ -15,6 +16,7 @@ enum Task {
     Test(test::Arguments),
     Abi(abi::Arguments),
     GpuBundle(gpu_bundle::Arguments),
+    Ptx(ptx::Arguments),
 }
 
 fn main() -> Result<()> {
@@ -22,5 +24,6 @@ fn main() -> Result<()> {
         Task::Test(arguments) => test::run(&arguments),
         Task::Abi(arguments) => abi::run(&arguments),
         Task::GpuBundle(arguments) => gpu_bundle::run(&arguments),
+        Task::Ptx(arguments) => ptx::run(&arguments),
     }
 }

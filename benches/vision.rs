@@ -1,0 +1,195 @@
+//! Decoded 1080p frames in host memory: the throughput of a stream against upload and engine alone,
+//! and the time for one frame against the usual Python program, which is `vision.py`.
+
+mod common;
+
+use std::fs;
+use std::path::Path;
+
+use nvinfer::cudarc::driver::{CudaContext, DevicePtr, result::memcpy_htod_async};
+use nvinfer::model::zoo;
+use nvinfer::vision::{
+    Classifier, Fit, Image, PixelFormat, Preprocess, Preset, Render, Resize, Segmenter, Upsample,
+};
+use nvinfer::{
+    Builder, DataType, Device, DeviceBuffer, Engine, Model, Precision, TensorInfo, TensorRt,
+};
+use nvinfer_testkit::{Outcome, Stop, asset, corpus, run_python};
+
+const SIZE: [usize; 2] = [1920, 1080];
+const BATCH: usize = 32;
+/// The frames of one timed stream.
+const STREAM: usize = 64 * BATCH;
+/// Different frames in memory: more than a CPU's caches hold.
+const DISTINCT: usize = 32;
+
+/// A photo of the corpus, as BGR frames in ordinary and in pinned memory.
+fn frames(device: Device, photo: &str) -> Outcome<[(&'static str, Vec<Image>); 2]> {
+    let shape = [1, SIZE[1], SIZE[0], 3].map(Into::into);
+    let steps = Preprocess::new().order(nvinfer::vision::ChannelOrder::Bgr);
+    let photo = Image::open(corpus()?.join("images/scenes").join(photo))?;
+    let values =
+        steps.apply([photo], &TensorInfo::new("frame", DataType::F32, Some(shape.into())))?;
+    let bytes: Vec<u8> = values.to_f32()?.into_iter().map(|value| value as u8).collect();
+    let copies = |new: &dyn Fn() -> nvinfer::Result<Image>| -> Outcome<Vec<Image>> {
+        let mut images = (0..DISTINCT).map(|_| new()).collect::<Result<Vec<_>, _>>()?;
+        images.iter_mut().for_each(|image| image.bytes_mut().copy_from_slice(&bytes));
+        Ok(images)
+    };
+    Ok([
+        ("ordinary", copies(&|| Image::new(SIZE, PixelFormat::Bgr))?),
+        ("pinned", copies(&|| Image::pinned(device, SIZE, PixelFormat::Bgr))?),
+    ])
+}
+
+fn throughput(builder: &Builder, model: &Model, frames: &[(&str, Vec<Image>); 2]) -> Outcome {
+    let engine = builder.clone().max_batch_size(BATCH).build(model)?;
+    let (device, mut context) = (engine.device(), engine.context()?);
+    let pixels = DeviceBuffer::from_slice(device, &vec![0.5f32; BATCH * 3 * 224 * 224])?;
+    let mut logits = DeviceBuffer::<f32>::zeros(device, BATCH * 1000)?;
+    let stream = CudaContext::new(device.ordinal())?.new_stream()?;
+    let target = stream.alloc_zeros::<u8>(frames[1].1[0].bytes().len())?;
+    let address = target.device_ptr(&stream).0;
+
+    let crop = Preprocess::from(Preset::Timm);
+    for (fit, steps) in [("centre crop", crop.clone()), ("whole frame", crop.fit(Fit::Stretch))] {
+        let mut classifier = Classifier::new(&engine, steps)?;
+        for (memory, images) in frames {
+            let mut upload = || {
+                for image in frames[1].1.iter().cycle().take(STREAM) {
+                    // SAFETY: the target is as long as a frame, and the stream is waited for.
+                    unsafe {
+                        memcpy_htod_async(address, image.bytes(), stream.cu_stream()).unwrap()
+                    };
+                }
+                stream.synchronize().unwrap();
+            };
+            let mut run = || {
+                for _ in 0..STREAM / BATCH {
+                    context.run_into([("image", &pixels)], [("logits", &mut logits)]).unwrap();
+                }
+            };
+            let mut ours = || {
+                let stream = images.iter().cycle().take(STREAM);
+                classifier.classify_all::<_, Stop>(stream, |_, _| Ok(())).unwrap();
+            };
+            let [upload, run, ours] = common::race(3, 1, [&mut upload, &mut run, &mut ours])
+                .map(|time| 1e6 * STREAM as f64 / time);
+            let share = ours / upload.min(run);
+            println!(
+                "{fit}, {memory} memory: {ours:.0} frames/s; upload alone {upload:.0}, engine alone {run:.0}; \
+                 {share:.2} of the slower (at least 0.9: {})",
+                if share >= 0.9 { "met" } else { "MISSED" }
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Builds `model`, and saves its plan and the frames for the Python program.
+fn prepare(
+    trt: TensorRt,
+    builder: &Builder,
+    model: &Model,
+    images: &[Image],
+    folder: &Path,
+) -> Outcome<Engine> {
+    builder.build_plan(model)?.save(folder.join("plan"))?;
+    fs::write(folder.join("frames"), images.iter().map(Image::bytes).collect::<Vec<_>>().concat())?;
+    Ok(trt.open_engine(folder.join("plan"))?)
+}
+
+/// Times `ours`, which gives a number that sums up its answer, against the Python program's `job`.
+fn latency(
+    trt: TensorRt,
+    folder: &Path,
+    job: &str,
+    frames: &[(&str, Vec<Image>); 2],
+    mut ours: impl FnMut(&Image) -> usize,
+) -> Outcome {
+    let arguments = [trt.path(), &folder.join("plan"), &folder.join("frames"), Path::new(job)];
+    let printed = match trt.version().edition {
+        nvinfer::Edition::Rtx => {
+            run_python(&["cuda.bindings", "cv2", "numpy"], include_str!("vision.py"), arguments)
+        }
+        _ => nvinfer_testkit::skip("TensorRT-RTX, whose bindings it uses"),
+    };
+    let python: Option<Vec<f64>> = match printed {
+        Ok(text) => Some(
+            text.lines()
+                .last()
+                .unwrap_or_default()
+                .split(' ')
+                .map(str::parse)
+                .collect::<Result<_, _>>()?,
+        ),
+        Err(Stop::Skip(needs)) => {
+            println!("{job}: the Python program is skipped, since it needs {needs}");
+            None
+        }
+        Err(failure) => return Err(failure),
+    };
+    for (memory, images) in frames {
+        let (mut images, mut answer) = (images.iter().cycle(), 0);
+        let [time] = common::race(4, 100, [&mut || answer = ours(images.next().unwrap())]);
+        print!("{job}, {memory} memory: {time:.0} us");
+        if let Some(&[theirs, their_answer]) = python.as_deref() {
+            print!("; Python {theirs:.0} us; ratio {}", common::verdict(time / theirs, 0.333));
+            print!("; answers {answer} and {their_answer}");
+        }
+        println!();
+    }
+    Ok(())
+}
+
+fn run(trt: TensorRt, device: Device) -> Outcome {
+    let (builder, folder) = (trt.builder().precision(Precision::Fp16), tempfile::tempdir()?);
+    let stage = |name: &str, time| {
+        if name.starts_with('[') {
+            println!("    {name} {time:.0?}");
+        }
+    };
+
+    let (model, cups) =
+        (zoo::resnet18(&fs::read(asset("resnet18.safetensors")?)?)?, frames(device, "coffee.png")?);
+    println!("ResNet-18, FP16, streams in batches of {BATCH}");
+    throughput(&builder, &model, &cups)?;
+
+    println!("ResNet-18, FP16, one frame to its label");
+    let engine = prepare(trt, &builder, &model, &cups[0].1, folder.path())?;
+    for (job, resize) in
+        [("antialiased", Resize::AntialiasedBicubic), ("bilinear", Resize::Bilinear)]
+    {
+        let mut classifier =
+            Classifier::new(&engine, Preprocess::from(Preset::Timm).resize(resize))?;
+        classifier.set_top_k(1);
+        latency(trt, folder.path(), job, &cups, |image| {
+            classifier.classify(image).unwrap()[0].class
+        })?;
+        classifier.profile(&cups[0].1[0], stage)?;
+    }
+
+    println!("DeepLab, FP16, one frame to its overlay");
+    let (model, people) = (
+        Model::onnx(corpus()?.join("onnx/deeplab_person.onnx"))?,
+        frames(device, "astronaut.png")?,
+    );
+    let mut segmenter = Segmenter::new(
+        &prepare(trt, &builder, &model, &people[0].1, folder.path())?,
+        Preset::Unit,
+    )?;
+    segmenter.set_render(&[Render::Overlay]);
+    segmenter.set_upsample(Upsample::Nearest);
+    latency(trt, folder.path(), "overlay", &people, |image| {
+        segmenter.segment(image).unwrap().pixel_counts()[1] as usize
+    })?;
+    Ok(segmenter.profile(&people[0].1[0], stage)?)
+}
+
+fn main() {
+    match common::machine().map(|(trt, device)| run(trt, device)) {
+        Some(Err(Stop::Skip(needs))) => println!("skipped: needs {needs}"),
+        Some(Err(Stop::Fail(error))) => panic!("{error}"),
+        _ => {}
+    }
+}

@@ -1,0 +1,27 @@
+//! Embeds the committed PTX of each `kernels/NAME.cu` as the C string `NAME`, so that building needs
+//! neither nvcc nor NVRTC.
+
+#[path = "kernels/stamp.rs"]
+mod stamp;
+
+use std::error::Error;
+use std::path::Path;
+use std::{env, fs};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=kernels");
+    let mut constants = String::new();
+    for entry in fs::read_dir("kernels")? {
+        let path = entry?.path();
+        let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".cu"));
+        let Some(name) = name else { continue };
+        let ptx = fs::read_to_string(path.with_extension("ptx")).unwrap_or_default();
+        // Old PTX would misread the structs that the kernels are passed.
+        if !ptx.starts_with(&stamp::stamp(&fs::read_to_string(&path)?)) {
+            println!("cargo::error=kernels/{name}.ptx is out of date: run `cargo xtask ptx`");
+        }
+        constants += &format!("pub const {}: &std::ffi::CStr = c{ptx:?};\n", name.to_uppercase());
+    }
+    let folder = env::var_os("OUT_DIR").ok_or("cargo sets OUT_DIR")?;
+    Ok(fs::write(Path::new(&folder).join("ptx.rs"), constants)?)
+}

@@ -1,0 +1,75 @@
+//! From flags to preprocessing.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use nvinfer::model::caffe::read_binaryproto;
+use nvinfer::vision::{ChannelOrder, Fit, Preprocess, Preset, Resize};
+
+use super::one_of;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Preprocessing: (byte - mean) / std, in the network's channel order")]
+pub struct PreprocessFlags {
+    /// What the other flags start from [default: jetson-inference's for the kind of model]
+    #[arg(long, value_parser = one_of(Preset::ALL.iter().map(|&preset| (preset.name(), preset))))]
+    preset: Option<Preset>,
+    /// "stretch", "letterbox", or the share of the short side that a centre crop keeps
+    #[arg(long, value_parser = fit)]
+    fit: Option<Fit>,
+    /// The filter; Pillow's are antialiased
+    #[arg(long, value_parser = one_of([
+        ("nearest", Resize::Nearest),
+        ("bilinear", Resize::Bilinear),
+        ("pillow-bilinear", Resize::AntialiasedBilinear),
+        ("pillow-bicubic", Resize::AntialiasedBicubic),
+    ]))]
+    resize: Option<Resize>,
+    /// The network's channel order
+    #[arg(long, value_parser = one_of([("rgb", ChannelOrder::Rgb), ("bgr", ChannelOrder::Bgr)]))]
+    order: Option<ChannelOrder>,
+    /// One number, or three with commas between
+    #[arg(long, value_parser = per_channel, allow_hyphen_values = true)]
+    mean: Option<[f32; 3]>,
+    /// A mean image, as a .binaryproto file
+    #[arg(long, conflicts_with = "mean")]
+    mean_file: Option<PathBuf>,
+    /// One number, or three with commas between
+    #[arg(long, value_parser = per_channel, allow_hyphen_values = true)]
+    std: Option<[f32; 3]>,
+}
+
+fn fit(text: &str) -> Result<Fit> {
+    match (text, text.parse()) {
+        ("stretch", _) => Ok(Fit::Stretch),
+        ("letterbox", _) => Ok(Fit::Letterbox([0; 3])),
+        (_, Ok(share)) => Ok(Fit::Crop(share)),
+        _ => bail!("it is not stretch, letterbox or a number"),
+    }
+}
+
+fn per_channel(text: &str) -> Result<[f32; 3]> {
+    match *text.split(',').map(|word| word.trim().parse()).collect::<Result<Vec<f32>, _>>()? {
+        [all] => Ok([all; 3]),
+        [first, second, third] => Ok([first, second, third]),
+        _ => bail!("it is not one number or three"),
+    }
+}
+
+impl PreprocessFlags {
+    /// The flags' preset, or else `default`, with the other flags applied.
+    pub fn over(&self, default: Preset) -> Result<Preprocess> {
+        let preset = self.preset.unwrap_or(default);
+        if self.preset.is_none() {
+            eprintln!("preprocessing starts from --preset={preset}");
+        }
+        let mut steps = Preprocess::from(preset);
+        steps = self.fit.into_iter().fold(steps, Preprocess::fit);
+        steps = self.resize.into_iter().fold(steps, Preprocess::resize);
+        steps = self.order.into_iter().fold(steps, Preprocess::order);
+        steps = self.mean.into_iter().fold(steps, Preprocess::mean);
+        steps = self.std.map(|std| std.map(f32::recip)).into_iter().fold(steps, Preprocess::scale);
+        let mean_image = self.mean_file.as_ref().map(read_binaryproto).transpose()?;
+        Ok(mean_image.into_iter().fold(steps, Preprocess::mean_image))
+    }
+}

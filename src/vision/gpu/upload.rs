@@ -1,0 +1,265 @@
+//! Bringing a frame to where kernels can read it, with as little copying as its place allows.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::kernels::Picture;
+use crate::cuda::driver::CUdeviceptr;
+use crate::cuda::{DeviceMemory, Event, PinnedMemory, StreamRef};
+use crate::vision::frame::{Data, Geometry, bad_frame};
+use crate::vision::sampling::Sampling;
+use crate::vision::{Frame, PixelFormat};
+use crate::{Device, Result};
+
+/// Pinned and device memory, each made on first use and replaced when it is too small. Its owner
+/// waits for the GPU before asking for either.
+#[derive(Default)]
+pub struct Mirror {
+    host: Option<PinnedMemory>,
+    device: Option<DeviceMemory>,
+}
+
+/// The size to allocate. It doubles on growth, lest a folder of mixed sizes allocate for each picture.
+fn grown(old: Option<usize>, needed: usize) -> usize {
+    old.map_or(needed, |old| needed.max(2 * old))
+}
+
+impl Mirror {
+    pub fn host(&mut self, device: Device, bytes: usize) -> Result<&mut PinnedMemory> {
+        let old = self.host.take_if(|memory| memory.len() < bytes).map(|memory| memory.len());
+        match &mut self.host {
+            Some(memory) => Ok(memory),
+            none => Ok(none.insert(PinnedMemory::mapped(device, grown(old, bytes))?)),
+        }
+    }
+
+    pub fn device(&mut self, device: Device, bytes: usize) -> Result<CUdeviceptr> {
+        let old = self.device.take_if(|memory| memory.len() < bytes).map(|memory| memory.len());
+        match &mut self.device {
+            Some(memory) => Ok(memory.address()),
+            none => Ok(none.insert(DeviceMemory::new(device, grown(old, bytes))?).address()),
+        }
+    }
+
+    pub fn host_bytes(&self) -> &[u8] {
+        self.host.as_ref().map_or(&[], PinnedMemory::bytes)
+    }
+}
+
+/// The part of a frame that is needed. Its copy has no gaps, and NV12's chroma follows the luma.
+struct Region {
+    frame: Geometry,
+    /// Of each row, in bytes.
+    columns: Range<usize>,
+    rows: Range<usize>,
+}
+
+impl Region {
+    fn new(frame: Geometry, columns: Range<usize>, rows: Range<usize>) -> Self {
+        // Even edges keep NV12's chroma whole, and copies are faster from round addresses.
+        let widen = |range: Range<usize>, unit: usize, most: usize| {
+            range.start / unit * unit..range.end.next_multiple_of(unit).min(most)
+        };
+        let (columns, step) = (widen(columns, 32, frame.width), frame.format.step());
+        Region {
+            frame,
+            columns: columns.start * step..columns.end * step,
+            rows: widen(rows, 2, frame.height),
+        }
+    }
+
+    /// For each plane: where it starts in the frame, where in the copy, and its rows.
+    fn planes(&self) -> impl Iterator<Item = (usize, usize, usize)> {
+        let Region { frame, columns, rows } = self;
+        let start = |row: usize| row * frame.pitch + columns.start;
+        let chroma =
+            (start(frame.height + rows.start / 2), rows.len() * columns.len(), rows.len() / 2);
+        let chroma = (frame.format == PixelFormat::Nv12).then_some(chroma);
+        std::iter::once((start(rows.start), 0, rows.len())).chain(chroma)
+    }
+
+    fn bytes(&self) -> usize {
+        self.planes().map(|(_, _, rows)| rows * self.columns.len()).sum()
+    }
+
+    /// The picture whose copy is at `address`.
+    fn copied_to(&self, address: CUdeviceptr) -> Picture {
+        let pitch = self.columns.len();
+        let corner = |plane: usize, top: usize| {
+            (address + plane as CUdeviceptr)
+                .wrapping_sub((top * pitch + self.columns.start) as CUdeviceptr)
+        };
+        Picture {
+            pixels: corner(0, self.rows.start),
+            chroma: corner(self.rows.len() * pitch, self.rows.start / 2),
+            pitch: pitch as i32,
+            ..in_place(self.frame, address)
+        }
+    }
+}
+
+fn in_place(frame: Geometry, address: CUdeviceptr) -> Picture {
+    Picture {
+        pixels: address,
+        chroma: address + (frame.height * frame.pitch) as CUdeviceptr,
+        pitch: frame.pitch as i32,
+        step: frame.format.step() as i32,
+        offsets: frame.format.offsets().map(|offset| offset as i32),
+        is_nv12: i32::from(frame.format == PixelFormat::Nv12),
+    }
+}
+
+/// Fills `to` with rows of `row` bytes, which are `pitch` apart in `from`.
+///
+/// One thread copies more slowly than the bus uploads, so a large copy is shared out. The threads
+/// are our own, since rayon's global ones may be busy decoding.
+fn copy_rows(to: &mut [u8], from: &[u8], row: usize, pitch: usize) {
+    const WORTH_A_THREAD: usize = 256 << 10;
+    static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+        let helpers = std::thread::available_parallelism().ok()?.get().min(8) - 1;
+        let pool = ThreadPoolBuilder::new().thread_name(|index| format!("nvinfer-copy-{index}"));
+        (helpers > 0).then(|| pool.num_threads(helpers).build().ok())?
+    });
+    let copy = |(to, from): (&mut [u8], &[u8])| {
+        for (to, from) in to.chunks_exact_mut(row).zip(from.chunks(pitch)) {
+            to.copy_from_slice(&from[..row]);
+        }
+    };
+    let worth = to.len() / WORTH_A_THREAD;
+    let Some(pool) = (worth > 1).then(|| HELPERS.as_ref()).flatten() else {
+        return copy((to, from));
+    };
+    let rows = (to.len() / row).div_ceil(worth.min(pool.current_num_threads() + 1));
+    let mut bands = to.chunks_mut(rows * row).zip(from.chunks(rows * pitch));
+    pool.in_place_scope(|scope| {
+        let own = bands.next();
+        bands.for_each(|band| scope.spawn(move |_| copy(band)));
+        own.map(copy)
+    });
+}
+
+/// How frames reach the GPU.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    /// Whether kernels read host memory in place.
+    pub mapped: bool,
+    /// Kernels wait for this stream before they read.
+    pub stream: StreamRef,
+    pub event: &'a Event,
+}
+
+/// The memory for one frame of a batch.
+#[derive(Default)]
+pub struct Lane {
+    pixels: Mirror,
+    tables: Mirror,
+    /// What `tables` holds.
+    sampling: Option<Arc<Sampling>>,
+}
+
+impl Lane {
+    /// Uploads the tables unless they are there, and gives those of the columns and the rows.
+    ///
+    /// # Safety
+    /// The GPU is not using the lane, which is then left alone until the stream is done.
+    pub unsafe fn place_tables(
+        &mut self,
+        sampling: &Arc<Sampling>,
+        stream: StreamRef,
+    ) -> Result<[CUdeviceptr; 2]> {
+        let [columns, rows] = [&sampling.columns, &sampling.rows]
+            .map(|axis| bytemuck::cast_slice::<_, u8>(&axis.table));
+        let bytes = columns.len() + rows.len();
+        self.sampling.take_if(|known| !Arc::ptr_eq(known, sampling));
+        let address = self.tables.device(stream.device, bytes)?;
+        if self.sampling.is_none() {
+            let host = self.tables.host(stream.device, bytes)?;
+            host.bytes_mut()[..columns.len()].copy_from_slice(columns);
+            host.bytes_mut()[columns.len()..bytes].copy_from_slice(rows);
+            // SAFETY: both hold `bytes`, and the caller leaves them alone.
+            unsafe { stream.upload(address, host.as_ptr(), bytes)? };
+            self.sampling = Some(sampling.clone());
+        }
+        Ok([address, address + columns.len() as CUdeviceptr])
+    }
+
+    /// Makes the pixels in `columns` and `rows` readable, once the route's stream is done.
+    ///
+    /// # Safety
+    /// The GPU is not using the lane. It and the frame are left alone until the GPU has read them.
+    pub unsafe fn place_pixels(
+        &mut self,
+        frame: Frame,
+        [columns, rows]: [Range<usize>; 2],
+        Route { mapped, stream, event }: Route,
+    ) -> Result<Picture> {
+        let (device, region) = (stream.device, Region::new(frame.geometry, columns, rows));
+        let (row, pitch, bytes) = (region.columns.len(), frame.pitch(), region.bytes());
+        let pageable = match frame.data {
+            Data::Device(there) if there.context != device.context() => {
+                return bad_frame(format!("it is not in the primary context of {device:?}"));
+            }
+            Data::Device(there) => {
+                if let Some(handle) = there.stream {
+                    stream.follow(StreamRef { device, handle }, event)?;
+                }
+                return Ok(in_place(frame.geometry, there.address));
+            }
+            Data::Pinned(memory) if memory.device() != device => memory.bytes(),
+            Data::Pinned(memory) if mapped => {
+                return Ok(in_place(frame.geometry, memory.device_address()?));
+            }
+            Data::Pinned(memory) => {
+                let address = self.pixels.device(device, bytes)?;
+                for (from, to, rows) in region.planes() {
+                    let (to, from) = (address + to as CUdeviceptr, memory.bytes()[from..].as_ptr());
+                    // SAFETY: the region is within the frame, and the caller leaves both alone.
+                    unsafe { stream.upload_rows(to, from, [row, rows], pitch)? };
+                }
+                return Ok(region.copied_to(address));
+            }
+            Data::Host(bytes) => bytes,
+        };
+
+        let host = self.pixels.host(device, bytes)?;
+        for (from, to, rows) in region.planes() {
+            copy_rows(&mut host.bytes_mut()[to..to + rows * row], &pageable[from..], row, pitch);
+        }
+        if mapped {
+            return Ok(region.copied_to(host.device_address()?));
+        }
+        let (host, address) = (host.as_ptr(), self.pixels.device(device, bytes)?);
+        // SAFETY: both hold `bytes`, and the caller leaves them alone.
+        unsafe { stream.upload(address, host, bytes)? };
+        Ok(region.copied_to(address))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copied_region_has_each_pixel_where_the_kernel_looks() {
+        let frame = Geometry::new([2000, 1000], PixelFormat::Nv12, Some(2011)).unwrap();
+        let bytes: Vec<u8> = (0..frame.span()).map(|index| (index % 251) as u8).collect();
+        let region = Region::new(frame, 33..1999, 5..999);
+        let (mut copy, row) = (vec![0; region.bytes()], region.columns.len());
+        for (from, to, rows) in region.planes() {
+            copy_rows(&mut copy[to..to + rows * row], &bytes[from..], row, frame.pitch);
+        }
+        let read = |memory: &[u8], picture: Picture, x: u64, y: u64| {
+            let at = |plane: u64, offset: u64| memory[plane.wrapping_add(offset) as usize];
+            let pitch = picture.pitch as u64;
+            [at(picture.pixels, y * pitch + x), at(picture.chroma, y / 2 * pitch + (x | 1))]
+        };
+        for (x, y) in (5..999).flat_map(|y| [(33, y), (1998, y)]) {
+            assert_eq!(
+                read(&copy, region.copied_to(0), x, y),
+                read(&bytes, in_place(frame, 0), x, y)
+            );
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Classification and segmentation, on the GPU from a frame's bytes to the answer.
+//!
+//! A [`Classifier`] or a [`Segmenter`] joins an engine to its [`Preprocess`]. It takes one frame at
+//! a time, or a stream of them, which it batches and overlaps:
+//!
+//! ```no_run
+//! use nvinfer::vision::{Classifier, Image, Labels, Preset};
+//!
+//! # fn run(engine: nvinfer::Engine) -> nvinfer::Result<()> {
+//! let labels = Labels::open("labels.txt")?;
+//! let photos = Image::list("photos")?.into_iter().filter_map(|path| {
+//!     let image = Image::open(&path).inspect_err(|error| eprintln!("{error}")).ok()?;
+//!     Some((path, image))
+//! });
+//! Classifier::new(&engine, Preset::Torchvision)?.classify_all(photos, |(path, _), best| {
+//!     println!("{}: {}", path.display(), labels.name(best[0].class));
+//!     Ok(())
+//! })
+//! # }
+//! ```
+//!
+//! A [`Frame`] borrows pixels from the host or the GPU, and an [`Image`] owns them. Every kernel has
+//! a twin on the CPU, which [`Preprocess::apply`] and `Network::reference` run.
+
+mod classifier;
+#[cfg(feature = "reference")]
+mod cpu;
+mod frame;
+mod gpu;
+mod labels;
+mod network;
+mod paint;
+mod picture;
+mod pipeline;
+mod preprocess;
+mod recipe;
+mod sampling;
+mod segmenter;
+mod shapes;
+
+pub use classifier::{Classifier, Prediction, Softmax};
+pub use frame::{AsFrame, Frame, PixelFormat};
+pub use labels::{Labels, Palette};
+pub use network::Network;
+pub use picture::Image;
+pub use preprocess::{ChannelOrder, Fit, Preprocess, Preset, Resize};
+pub use segmenter::{Render, Segmentation, Segmenter, Upsample};
+pub use shapes::Layout;

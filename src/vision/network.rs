@@ -1,0 +1,114 @@
+//! What a classifier or a segmenter runs, and which of its tensors it uses.
+
+use super::shapes::unsuitable;
+use crate::{DataType, Dim, Engine, Error, Result, TensorInfo};
+
+/// What a [`Classifier`](super::Classifier) or a [`Segmenter`](super::Segmenter) runs.
+///
+/// An `&Engine` converts to one, so naming this type is needed only for its options. The network
+/// has one input, for pictures. If its width and height are dynamic, they are those that the engine
+/// was tuned for.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Network {
+    pub(super) runs: Runs,
+    pub(super) output: Option<String>,
+    pub(super) mapped_memory: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Runs {
+    Engine(Engine),
+    #[cfg(feature = "reference")]
+    Reference(crate::Model),
+}
+
+impl From<&Engine> for Network {
+    fn from(engine: &Engine) -> Self {
+        Network { runs: Runs::Engine(engine.clone()), output: None, mapped_memory: None }
+    }
+}
+
+impl Network {
+    /// Runs `model`, and the twins of all the kernels, on the CPU. It needs no GPU and no TensorRT.
+    #[cfg(feature = "reference")]
+    pub fn reference(model: &crate::Model) -> Self {
+        Network { runs: Runs::Reference(model.clone()), output: None, mapped_memory: None }
+    }
+
+    /// Names the output that holds the scores, for a network that has several.
+    pub fn output(self, name: impl Into<String>) -> Self {
+        Network { output: Some(name.into()), ..self }
+    }
+
+    /// Whether kernels read frames and write answers in host memory, with no upload or download.
+    /// By default they do so on an integrated GPU, such as a Jetson's.
+    pub fn mapped_memory(self, mapped: bool) -> Self {
+        Network { mapped_memory: Some(mapped), ..self }
+    }
+}
+
+fn names(tensors: &[TensorInfo]) -> Vec<&str> {
+    tensors.iter().map(TensorInfo::name).collect()
+}
+
+pub(super) fn only_input(inputs: &[TensorInfo]) -> Result<&TensorInfo> {
+    match inputs {
+        [input] => Ok(input),
+        _ => Err(Error::Network {
+            reason: format!("it must have one input, and has {:?}", names(inputs)),
+        }),
+    }
+}
+
+/// The output that holds the scores.
+#[derive(Clone, Debug)]
+pub(super) struct Scores {
+    /// Of `F32` or `F16`.
+    pub info: TensorInfo,
+    /// The shape of one frame's scores, whose product is from 1 to `i32::MAX`.
+    pub axes: Vec<usize>,
+}
+
+impl Scores {
+    pub fn choose<'a>(outputs: &'a [TensorInfo], name: Option<&str>) -> Result<&'a TensorInfo> {
+        let known = names(outputs);
+        let chosen = match (name, outputs) {
+            (None, [only]) => Ok(only),
+            (None, _) => Err(format!("say which of its outputs {known:?} holds the scores")),
+            (Some(name), _) => (outputs.iter().find(|output| output.name() == name))
+                .ok_or_else(|| format!("it has no output {name:?}; it has {known:?}")),
+        };
+        chosen.map_err(|reason| Error::Network { reason })
+    }
+
+    /// `shape` is the one that the output has in a run of `batch` frames.
+    pub fn new(output: &TensorInfo, shape: &[usize], batch: usize) -> Result<Self> {
+        let dims = shape.iter().map(Dim::from).collect();
+        let info = TensorInfo::new(output.name(), output.data_type(), Some(dims));
+        if !matches!(info.data_type(), DataType::F32 | DataType::F16) {
+            return unsuitable(
+                &info,
+                "must hold f32 or f16 scores; choose the tensor before any argmax",
+            );
+        }
+        let axes = match shape {
+            [first, axes @ ..] if *first == batch => axes,
+            _ if batch == 1 => shape,
+            _ => {
+                return unsuitable(
+                    &info,
+                    &format!("does not start with the batch, which is {batch}"),
+                );
+            }
+        };
+        if !(1..=i32::MAX as usize).contains(&axes.iter().product()) {
+            return unsuitable(&info, "must hold from 1 to 2147483647 scores for each frame");
+        }
+        Ok(Scores { axes: axes.to_vec(), info })
+    }
+
+    pub fn len(&self) -> usize {
+        self.axes.iter().product()
+    }
+}

@@ -1,0 +1,128 @@
+//! Trained networks on real photos, in the library and through the examples.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use nvinfer::model::zoo;
+use nvinfer::vision::{Classifier, Image, Network, Preset, Segmenter, Upsample};
+use nvinfer::{Launch, Precision};
+use nvinfer_testkit::{Outcome, Stop, Trial, asset, trial, trials};
+
+use crate::common::vision::{example, finish, json_lines, photos, trained_segmenter};
+use crate::common::{corpus, gpu_builder};
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = trials![
+        resnet18_classifies_a_stream_of_photos,
+        imagenet_runs_a_plan,
+        segnet_runs_the_demo_s_network
+    ];
+    for name in ["sinet_softmax", "deeplab_person", "prisma", "lanes"] {
+        trials.push(trial(format!("masks_agree_with_the_cpu_{name}"), move || masks_agree(name)));
+    }
+    trials
+}
+
+fn resnet18_classifies_a_stream_of_photos() -> Outcome {
+    let builder = gpu_builder()?.precision(Precision::Fp16).max_batch_size(8);
+    let engine = builder.build(&zoo::resnet18(&fs::read(asset("resnet18.safetensors")?)?)?)?;
+    let (mut classifier, photos, mut right) =
+        (Classifier::new(&engine, Preset::Timm)?, photos()?, 0);
+    classifier.classify_all(&photos, |(class, _), best| {
+        right += usize::from(best[0].class == *class);
+        Ok::<_, Stop>(())
+    })?;
+    println!("{right} of {} right", photos.len());
+    assert!(right >= 51);
+    assert_eq!(classifier.context().unwrap().last_launch(), Some(Launch::Graph));
+
+    let mut names = Vec::new();
+    classifier.profile(&photos[0], |name, _| names.push(name.to_owned()))?;
+    assert!(
+        names.len() > 20 && names[1] == "[preprocess]" && names[names.len() - 1] == "[download]",
+        "{names:?}"
+    );
+    assert_eq!(classifier.classify(&photos[0])?[0].class, photos[0].0);
+    Ok(())
+}
+
+/// A road with four white lines, which the corpus has no photo of.
+fn road() -> Outcome<Image> {
+    let mut image = Image::new([640, 360], nvinfer::vision::PixelFormat::Rgb)?;
+    for (index, pixel) in image.bytes_mut().as_chunks_mut().0.iter_mut().enumerate() {
+        let (x, below) = ((index % 640) as f32 - 320.0, (index / 640) as f32 - 125.0);
+        *pixel = match (x / below).abs() {
+            _ if below <= 0.0 => [150, 180, 220],
+            1.06..1.14 | 3.2..3.4 => [235; 3],
+            ..3.8 => [95; 3],
+            _ => [80, 100, 60],
+        };
+    }
+    Ok(image)
+}
+
+fn masks_agree(name: &str) -> Outcome {
+    let builder = gpu_builder()?.precision(Precision::Fp16);
+    let (model, steps) = trained_segmenter(name)?;
+    let mut gpu = Segmenter::new(&builder.build(&model)?, steps.clone())?;
+    let mut cpu = Segmenter::new(Network::reference(&model), steps)?;
+    let photo = if name == "lanes" {
+        road()?
+    } else {
+        Image::open(corpus("images/scenes/astronaut.png")?)?
+    };
+    for upsample in [Upsample::Bilinear, Upsample::Nearest] {
+        let [ours, theirs] = [&mut gpu, &mut cpu].map(|segmenter| {
+            segmenter.set_upsample(upsample);
+            segmenter.segment(&photo).unwrap().classes().unwrap().to_vec()
+        });
+        let share = |count: usize| count as f64 / theirs.len() as f64;
+        let same = share(ours.iter().zip(&theirs).filter(|(a, b)| a == b).count());
+        let found = share(theirs.iter().filter(|&&class| class == 1).count());
+        println!(
+            "{name}, {upsample:?}: {:.3}% agree, and {:.1}% are class 1",
+            100.0 * same,
+            100.0 * found
+        );
+        // An empty mask must not be able to pass.
+        assert!(same >= 0.995 && (0.01..0.9).contains(&found));
+    }
+    Ok(())
+}
+
+fn imagenet_runs_a_plan() -> Outcome {
+    let (builder, folder) =
+        (gpu_builder()?.precision(Precision::Fp16).max_batch_size(4), tempfile::tempdir()?);
+    let mut imagenet = example("imagenet", folder.path())?;
+    let model = zoo::resnet18(&fs::read(asset("resnet18.safetensors")?)?)?;
+    builder.build_plan(&model)?.save(folder.path().join("net.engine"))?;
+    imagenet.args(["--model=net.engine", "--preset=timm", "--profile", "--json=-"]);
+    let (json, errors) = finish(imagenet.arg(corpus("images/imagenet")?), 0);
+    let (lines, photos) = (json_lines(&json), photos()?);
+    let right = lines
+        .iter()
+        .zip(&photos)
+        .filter(|(line, (class, _))| line["classes"][0]["class"] == *class);
+    assert!(
+        lines.len() == 63 && right.count() >= 51 && errors.contains("[preprocess]"),
+        "{errors}"
+    );
+    Ok(())
+}
+
+fn segnet_runs_the_demo_s_network() -> Outcome {
+    let (_, folder) = (gpu_builder()?, tempfile::tempdir()?);
+    let demo = folder.path().join("demo");
+    fs::create_dir(&demo)?;
+    symlink(asset("resnet18.safetensors")?.canonicalize()?, demo.join("resnet18.safetensors"))?;
+    fs::copy(corpus("images/ilsvrc12_synset_words.txt")?, demo.join("imagenet-labels.txt"))?;
+    fs::copy(corpus("images/scenes/coffee.png")?, demo.join("coffee.png"))?;
+    let (json, _) = finish(
+        example("segnet", folder.path())?.args(["demo/coffee.png", "out.jpg", "--json=-"]),
+        0,
+    );
+    let largest = &json_lines(&json)[0]["classes"].as_array().unwrap()[..3].to_vec();
+    assert!(largest.iter().any(|class| class["label"] == "espresso"), "{largest:?}");
+    assert_eq!(Image::open(folder.path().join("out.jpg.mask.png"))?.size(), [600, 400]);
+    Ok(())
+}
