@@ -1,28 +1,27 @@
 //! `trt demo`.
 
 mod files;
-mod photo;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nvinfer::model::{Reference, zoo};
-use nvinfer::{ByteSize, Context, Launch, Model, Precision, Tensor};
+use nvinfer::model::zoo;
+use nvinfer::vision::{Classifier, Image, Network, Prediction, Preset};
+use nvinfer::{ByteSize, Context, Launch, Model, Precision};
 
 use self::files::Files;
 use super::setup;
 use crate::args::{RuntimeArgs, lacks_gpu, with_progress};
 use crate::console::say;
 
-const INPUT: &str = "image";
 const RUNS: usize = 100;
 const BAR_WIDTH: usize = 24;
 
 /// Set up, then classify a photo with ResNet-18 and print the layer profile
 #[derive(clap::Args)]
 pub struct Demo {
-    /// A JPEG, PNG or PNM photo [default: a cat]
+    /// A JPEG, PNG, BMP or PNM photo [default: a cat]
     photo: Option<PathBuf>,
     /// Only fetch the weights, the class names and the cat, and print their folder
     #[arg(long, conflicts_with_all = ["photo", "tensorrt", "device", "dla_core"])]
@@ -41,7 +40,7 @@ impl Demo {
             return say!("{}", files.folder().display());
         }
         // What the user gave is checked before anything is downloaded.
-        let given = self.photo.as_deref().map(photo::prepare).transpose()?;
+        let given = self.photo.as_deref().map(Image::open).transpose()?;
         let gpu = match self.runtime.gpu() {
             Err(absent) if lacks_gpu(&absent) && self.runtime.device.is_none() => Err(absent),
             gpu => Ok(gpu?),
@@ -52,7 +51,7 @@ impl Demo {
         };
         let (model, labels) = (zoo::resnet18(&files.weights()?)?, files.labels()?);
         let path = self.photo.map_or_else(|| files.photo(), Ok)?;
-        let pixels = given.map_or_else(|| photo::prepare(&path), Ok)?;
+        let photo = given.map_or_else(|| Image::open(&path), Ok)?;
 
         say!("TensorRT  {} ({})", trt.version(), trt.path().display())?;
         say!("Network   ResNet-18 (timm/resnet18.a1_in1k), FP16")?;
@@ -65,10 +64,10 @@ impl Demo {
             Ok(gpu) => {
                 say!("GPU       {gpu}")?;
                 let engine = with_progress(builder.device(gpu), trt, |b| b.build(&model))?;
-                let mut context = engine.context()?;
+                let mut classifier = Classifier::new(&engine, Preset::Timm)?;
                 let layers = engine.layer_count()?;
                 say!("Engine    {layers} layers after fusion, ready in {:.1?}", start.elapsed())?;
-                on_gpu(&mut context, &pixels, &labels)
+                on_gpu(&mut classifier, &photo, &labels)
             }
             Err(absent) => {
                 say!("GPU       none ({absent})")?;
@@ -82,53 +81,49 @@ impl Demo {
                 } else {
                     say!("Engine    none: this TensorRT builds only on a GPU")?;
                 }
-                on_cpu(&model, &pixels, &labels)
+                on_cpu(&model, &photo, &labels)
             }
         }
     }
 }
 
-fn on_cpu(model: &Model, pixels: &Tensor, labels: &[String]) -> Result<()> {
-    let outputs = Reference::new(model)?.run([(INPUT, pixels)])?;
+fn on_cpu(model: &Model, photo: &Image, labels: &[String]) -> Result<()> {
+    let best = Classifier::new(Network::reference(model), Preset::Timm)?.classify(photo)?;
     say!("\nThere is no GPU, so no engine ran. These answers are the CPU reference's, in FP32:")?;
-    top_five(outputs[0].1.as_slice()?, labels)?;
+    show(&best, labels)?;
     say!("\nThe layer profile needs a GPU.")
 }
 
-fn on_gpu(context: &mut Context, pixels: &Tensor, labels: &[String]) -> Result<()> {
+fn on_gpu(classifier: &mut Classifier, photo: &Image, labels: &[String]) -> Result<()> {
     let mut times = Vec::new();
     for _ in 0..RUNS {
         let start = Instant::now();
-        context.run([(INPUT, pixels)])?;
+        classifier.classify(photo)?;
         times.push(start.elapsed());
     }
     say!("\nThe engine's answers:")?;
-    top_five(context.run([(INPUT, pixels)])?.get("logits")?, labels)?;
-    let launch = match context.last_launch() {
+    show(&classifier.classify(photo)?, labels)?;
+    let launch = match classifier.context().and_then(Context::last_launch) {
         Some(Launch::Graph) => "replayed as a CUDA graph",
         _ => "enqueued kernel by kernel",
     };
     let time = milliseconds(median(&mut times));
-    say!("\n{time} a photo, copies included, {launch} (median of {RUNS} runs)")?;
-    profile(context, pixels)
+    say!("\n{time} a photo, from its pixels to its classes, {launch} (median of {RUNS} runs)")?;
+    profile(classifier, photo)
 }
 
-fn top_five(logits: &[f32], labels: &[String]) -> Result<()> {
-    let mut classes: Vec<(f32, &String)> = logits.iter().copied().zip(labels).collect();
-    classes.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let weight = |logit: f32| f64::from(logit - classes[0].0).exp();
-    let total: f64 = logits.iter().copied().map(weight).sum();
-    for &(logit, label) in classes.iter().take(5) {
-        let share = weight(logit) / total;
-        say!("  {:5.1}%  {}  {label}", 100.0 * share, bar(share))?;
+fn show(best: &[Prediction], labels: &[String]) -> Result<()> {
+    for prediction in best {
+        let share = f64::from(prediction.confidence);
+        say!("  {:5.1}%  {}  {}", 100.0 * share, bar(share), labels[prediction.class])?;
     }
     Ok(())
 }
 
-fn profile(context: &mut Context, pixels: &Tensor) -> Result<()> {
+fn profile(classifier: &mut Classifier, photo: &Image) -> Result<()> {
     let mut samples: Vec<(String, Vec<Duration>)> = Vec::new();
     for _ in 0..RUNS {
-        context.profile([(INPUT, pixels)], |layer, time| {
+        classifier.profile(photo, |layer, time| {
             match samples.iter_mut().find(|(name, _)| name == layer) {
                 Some((_, times)) => times.push(time),
                 None => samples.push((layer.to_owned(), vec![time])),
