@@ -46,15 +46,16 @@ fn resnet18_classifies_a_stream_of_photos() -> Outcome {
     Ok(())
 }
 
-/// A road with four white lines, which the corpus has no photo of.
+/// A road with two dashed and two solid lines, which the corpus has no photo of.
 fn road() -> Outcome<Image> {
     let mut image = Image::new([640, 360], nvinfer::vision::PixelFormat::Rgb)?;
     for (index, pixel) in image.bytes_mut().as_chunks_mut().0.iter_mut().enumerate() {
         let (x, below) = ((index % 640) as f32 - 320.0, (index / 640) as f32 - 125.0);
         *pixel = match (x / below).abs() {
             _ if below <= 0.0 => [150, 180, 220],
-            1.06..1.14 | 3.2..3.4 => [235; 3],
-            ..3.8 => [95; 3],
+            1.065..1.135 if 1500.0 / below % 4.0 < 2.0 => [220; 3],
+            3.23..3.37 => [220; 3],
+            ..3.8 => [130; 3],
             _ => [80, 100, 60],
         };
     }
@@ -85,7 +86,7 @@ fn masks_agree(name: &str) -> Outcome {
             100.0 * found
         );
         // An empty mask must not be able to pass.
-        assert!(same >= 0.995 && (0.01..0.9).contains(&found));
+        assert!(same >= 0.995 && (0.007..0.9).contains(&found));
     }
     Ok(())
 }
