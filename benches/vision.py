@@ -1,7 +1,7 @@
 """The usual program: OpenCV and NumPy around NVIDIA's bindings, with buffers as in its samples.
 
-Prints the median microseconds from a 1080p BGR frame to a label or an overlay, and then the label
-or the number of pixels of class 1.
+Prints a line for each job: its name, the median microseconds from a 1080p BGR frame to a label or
+an overlay, and then the label or the number of pixels of class 1.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 from cuda.bindings import driver
 
-library, plan, frames_file, job = sys.argv[1:]
+library, plan, frames_file, *jobs = sys.argv[1:]
 ctypes.CDLL(library)
 ctypes.CDLL(str(Path(library).with_name("libtensorrt_onnxparser_rtx.so.1")))
 trt = importlib.import_module("tensorrt_rtx_bindings")
@@ -62,7 +62,7 @@ def infer(pixels):
     return y[0]
 
 
-def label(frame):
+def label(frame, job):
     interpolation = cv2.INTER_AREA if job == "antialiased" else cv2.INTER_LINEAR
     small = cv2.resize(frame, (417, 235), interpolation=interpolation)[6:230, 96:320]
     pixels = cv2.cvtColor(small, cv2.COLOR_BGR2RGB).astype(np.float32) / 255
@@ -80,11 +80,13 @@ def overlay(frame):
 
 
 frames = np.fromfile(frames_file, np.uint8).reshape(-1, 1080, 1920, 3)
-times = []
-for turn in range(220):
-    start = time.perf_counter()
-    result = (overlay if job == "overlay" else label)(frames[turn % len(frames)])
-    times.append(time.perf_counter() - start)
-if job == "overlay":
-    result = np.count_nonzero(result[1][..., 1])
-print(1e6 * statistics.median(times[20:]), result)
+for job in jobs:
+    times = []
+    for turn in range(170):
+        start = time.perf_counter()
+        frame = frames[turn % len(frames)]
+        result = overlay(frame) if job == "overlay" else label(frame, job)
+        times.append(time.perf_counter() - start)
+    if job == "overlay":
+        result = np.count_nonzero(result[1][..., 1])
+    print(job, 1e6 * statistics.median(times[20:]), result)

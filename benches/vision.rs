@@ -12,14 +12,15 @@ use nvinfer::vision::{
     Classifier, Fit, Image, PixelFormat, Preprocess, Preset, Render, Resize, Segmenter, Upsample,
 };
 use nvinfer::{
-    Builder, DataType, Device, DeviceBuffer, Engine, Model, Precision, TensorInfo, TensorRt,
+    Builder, DataType, Device, DeviceBuffer, Edition, Engine, Model, Precision, TensorInfo,
+    TensorRt,
 };
-use nvinfer_testkit::{Outcome, Stop, asset, corpus, run_python};
+use nvinfer_testkit::{Outcome, Stop, asset, corpus, run_python, skip};
 
 const SIZE: [usize; 2] = [1920, 1080];
 const BATCH: usize = 32;
 /// The frames of one timed stream.
-const STREAM: usize = 64 * BATCH;
+const STREAM: usize = 32 * BATCH;
 /// Different frames in memory: more than a CPU's caches hold.
 const DISTINCT: usize = 32;
 
@@ -99,39 +100,38 @@ fn prepare(
     Ok(trt.open_engine(folder.join("plan"))?)
 }
 
+/// What the Python program prints for `jobs`, which is nothing where it cannot run.
+fn python(trt: TensorRt, folder: &Path, jobs: &[&str]) -> String {
+    let files = [trt.path(), &folder.join("plan"), &folder.join("frames")];
+    let arguments = files.into_iter().chain(jobs.iter().map(Path::new));
+    let printed = match trt.version().edition {
+        Edition::Rtx => {
+            run_python(&["cuda.bindings", "cv2", "numpy"], include_str!("vision.py"), arguments)
+        }
+        _ => skip("TensorRT-RTX, whose bindings it uses"),
+    };
+    printed.unwrap_or_else(|stop| {
+        match stop {
+            Stop::Skip(needs) => println!("the Python program is skipped, since it needs {needs}"),
+            Stop::Fail(error) => println!("the Python program FAILED: {error}"),
+        }
+        String::new()
+    })
+}
+
 /// Times `ours`, which gives a number that sums up its answer, against the Python program's `job`.
 fn latency(
-    trt: TensorRt,
-    folder: &Path,
+    printed: &str,
     job: &str,
     frames: &[(&str, Vec<Image>); 2],
     mut ours: impl FnMut(&Image) -> usize,
 ) -> Outcome {
-    let arguments = [trt.path(), &folder.join("plan"), &folder.join("frames"), Path::new(job)];
-    let printed = match trt.version().edition {
-        nvinfer::Edition::Rtx => {
-            run_python(&["cuda.bindings", "cv2", "numpy"], include_str!("vision.py"), arguments)
-        }
-        _ => nvinfer_testkit::skip("TensorRT-RTX, whose bindings it uses"),
-    };
-    let python: Option<Vec<f64>> = match printed {
-        Ok(text) => Some(
-            text.lines()
-                .last()
-                .unwrap_or_default()
-                .split(' ')
-                .map(str::parse)
-                .collect::<Result<_, _>>()?,
-        ),
-        Err(Stop::Skip(needs)) => {
-            println!("{job}: the Python program is skipped, since it needs {needs}");
-            None
-        }
-        Err(failure) => return Err(failure),
-    };
+    let line = printed.lines().find_map(|line| line.strip_prefix(job));
+    let python: Option<Vec<f64>> =
+        line.map(|line| line.split_whitespace().map(str::parse).collect()).transpose()?;
     for (memory, images) in frames {
         let (mut images, mut answer) = (images.iter().cycle(), 0);
-        let [time] = common::race(4, 100, [&mut || answer = ours(images.next().unwrap())]);
+        let [time] = common::race(3, 50, [&mut || answer = ours(images.next().unwrap())]);
         print!("{job}, {memory} memory: {time:.0} us");
         if let Some(&[theirs, their_answer]) = python.as_deref() {
             print!("; Python {theirs:.0} us; ratio {}", common::verdict(time / theirs, 0.333));
@@ -157,16 +157,21 @@ fn run(trt: TensorRt, device: Device) -> Outcome {
 
     println!("ResNet-18, FP16, one frame to its label");
     let engine = prepare(trt, &builder, &model, &cups[0].1, folder.path())?;
+    let printed = python(trt, folder.path(), &["antialiased", "bilinear"]);
     for (job, resize) in
         [("antialiased", Resize::AntialiasedBicubic), ("bilinear", Resize::Bilinear)]
     {
         let mut classifier =
             Classifier::new(&engine, Preprocess::from(Preset::Timm).resize(resize))?;
         classifier.set_top_k(1);
-        latency(trt, folder.path(), job, &cups, |image| {
-            classifier.classify(image).unwrap()[0].class
-        })?;
-        classifier.profile(&cups[0].1[0], stage)?;
+        latency(&printed, job, &cups, |image| classifier.classify(image).unwrap()[0].class)?;
+        if job == "antialiased" {
+            for (memory, images) in &cups {
+                println!("  the stages from {memory} memory, with gaps between them:");
+                classifier.profile(&images[0], |_, _| {})?;
+                classifier.profile(&images[1], stage)?;
+            }
+        }
     }
 
     println!("DeepLab, FP16, one frame to its overlay");
@@ -178,12 +183,12 @@ fn run(trt: TensorRt, device: Device) -> Outcome {
         &prepare(trt, &builder, &model, &people[0].1, folder.path())?,
         Preset::Unit,
     )?;
+    let printed = python(trt, folder.path(), &["overlay"]);
     segmenter.set_render(&[Render::Overlay]);
     segmenter.set_upsample(Upsample::Nearest);
-    latency(trt, folder.path(), "overlay", &people, |image| {
+    latency(&printed, "overlay", &people, |image| {
         segmenter.segment(image).unwrap().pixel_counts()[1] as usize
-    })?;
-    Ok(segmenter.profile(&people[0].1[0], stage)?)
+    })
 }
 
 fn main() {

@@ -183,8 +183,8 @@ impl<'a> Frame<'a> {
         }
         geometry.check_length(buffer.len)?;
         let data = match buffer.place {
-            // SAFETY: the input borrows this many bytes for `'a`.
             Place::Host(start) => {
+                // SAFETY: the input borrows this many bytes for `'a`.
                 Data::Host(unsafe { std::slice::from_raw_parts(start, buffer.len) })
             }
             Place::Device { address, context, stream } => {

@@ -1,7 +1,7 @@
 //! Bringing a frame to where kernels can read it, with as little copying as its place allows.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -117,6 +117,7 @@ fn in_place(frame: Geometry, address: CUdeviceptr) -> Picture {
 /// are our own, since rayon's global ones may be busy decoding.
 fn copy_rows(to: &mut [u8], from: &[u8], row: usize, pitch: usize) {
     const WORTH_A_THREAD: usize = 256 << 10;
+    const BAND_BYTES: usize = 64 << 10;
     static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
         let helpers = std::thread::available_parallelism().ok()?.get().min(8) - 1;
         let pool = ThreadPoolBuilder::new().thread_name(|index| format!("nvinfer-copy-{index}"));
@@ -131,12 +132,13 @@ fn copy_rows(to: &mut [u8], from: &[u8], row: usize, pitch: usize) {
     let Some(pool) = (worth > 1).then(|| HELPERS.as_ref()).flatten() else {
         return copy((to, from));
     };
-    let rows = (to.len() / row).div_ceil(worth.min(pool.current_num_threads() + 1));
-    let mut bands = to.chunks_mut(rows * row).zip(from.chunks(rows * pitch));
+    // Threads take small bands as they come, so one that wakes late holds nothing up.
+    let rows = BAND_BYTES.div_ceil(row);
+    let bands = Mutex::new(to.chunks_mut(rows * row).zip(from.chunks(rows * pitch)));
+    let work = || std::iter::from_fn(|| bands.lock().ok()?.next()).for_each(copy);
     pool.in_place_scope(|scope| {
-        let own = bands.next();
-        bands.for_each(|band| scope.spawn(move |_| copy(band)));
-        own.map(copy)
+        (1..worth).take(pool.current_num_threads()).for_each(|_| scope.spawn(|_| work()));
+        work();
     });
 }
 

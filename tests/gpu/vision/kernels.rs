@@ -13,16 +13,18 @@ use crate::common::models::noise;
 use crate::common::vision::{FORMATS, flattening, input, negation, noisy, pitched};
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials = trials![top_k_equals_its_twin];
+    let mut trials = trials![vision_top_k_equals_its_twin];
     for (name, data_type, axes) in [
         ("planar", F32, [3, 19, 37]),
         ("interleaved_half", F16, [19, 37, 3]),
         ("grey", F32, [1, 19, 37]),
     ] {
-        trials.push(trial(format!("preprocess_equals_its_twin_{name}"), move || {
+        trials.push(trial(format!("vision_preprocess_equals_its_twin_{name}"), move || {
             preprocess(data_type, axes)
         }));
-        trials.push(trial(format!("paint_equals_its_twin_{name}"), move || paint(data_type, axes)));
+        trials.push(trial(format!("vision_paint_equals_its_twin_{name}"), move || {
+            paint(data_type, axes)
+        }));
     }
     trials
 }
@@ -85,7 +87,7 @@ fn both(model: &Model) -> Outcome<[Network; 2]> {
     Ok([Network::from(&gpu_builder()?.build(model)?), Network::reference(model)])
 }
 
-fn top_k_equals_its_twin() -> Outcome {
+fn vision_top_k_equals_its_twin() -> Outcome {
     let mut faults = [0.0; 300];
     (faults[7], faults[200]) = (f32::NAN, f32::NEG_INFINITY);
     let image = noisy([300, 1], PixelFormat::Grey, 1);
@@ -121,8 +123,10 @@ fn top_k_equals_its_twin() -> Outcome {
     Ok(())
 }
 
-/// All that a segmentation holds.
-pub fn contents(result: &Segmentation) -> (Vec<u32>, Option<Vec<u16>>, [Option<Vec<u8>>; 2]) {
+/// All that a segmentation holds: counts, classes, overlay and mask.
+pub type Contents = (Vec<u32>, Option<Vec<u16>>, [Option<Vec<u8>>; 2]);
+
+pub fn contents(result: &Segmentation) -> Contents {
     let pictures =
         [result.overlay(), result.mask()].map(|picture| Some(picture?.bytes()?.to_vec()));
     (result.pixel_counts().to_vec(), result.classes().map(<[_]>::to_vec), pictures)

@@ -17,14 +17,14 @@ use crate::common::{assert_error, gpu, gpu_builder};
 
 pub fn trials() -> Vec<Trial> {
     trials![
-        a_stream_of_mixed_frames_equals_single_frames,
-        a_stream_runs_whole_batches,
-        a_stream_survives_errors_and_panics,
-        cudarc_frames_are_read_in_place,
+        vision_a_stream_of_mixed_frames_equals_single_frames,
+        vision_a_stream_runs_whole_batches,
+        vision_a_stream_survives_errors_and_panics,
+        vision_cudarc_frames_are_read_in_place,
     ]
 }
 
-fn a_stream_of_mixed_frames_equals_single_frames() -> Outcome {
+fn vision_a_stream_of_mixed_frames_equals_single_frames() -> Outcome {
     let (model, device) = (negation(F32, [3, 20, 24]), gpu()?);
     let engine = gpu_builder()?.max_batch_size(4).build(&model)?;
     let image = |index: usize| {
@@ -74,7 +74,7 @@ fn telltale() -> Model {
     graph.finish().unwrap()
 }
 
-fn a_stream_runs_whole_batches() -> Outcome {
+fn vision_a_stream_runs_whole_batches() -> Outcome {
     let engine = gpu_builder()?.max_batch_size(4).build(&telltale())?;
     let mut classifier = Classifier::new(&engine, nvinfer::vision::Preprocess::new())?;
     classifier.set_softmax(nvinfer::vision::Softmax::Never);
@@ -98,11 +98,14 @@ impl AsFrame for Fickle {
     }
 }
 
-fn a_stream_survives_errors_and_panics() -> Outcome {
+fn vision_a_stream_survives_errors_and_panics() -> Outcome {
     let engine = gpu_builder()?.max_batch_size(2).build(&flattening(F32, [3, 8, 8], None))?;
     let (mut classifier, device) = (Classifier::new(&engine, Preset::Timm)?, gpu()?);
     let image = noisy([64, 48], PixelFormat::Rgb, 1);
     let expected = classifier.classify(&image)?;
+    let mut stages = Vec::new();
+    classifier.profile(&image, |name, _| stages.push(name.to_owned()))?;
+    assert!(stages[1] == "[preprocess]" && stages[stages.len() - 1] == "[download]", "{stages:?}");
     let pinned = move |_| Image::pinned(device, [1280, 720], PixelFormat::Rgb).unwrap();
 
     let ended = classifier.classify_all((0..).map(pinned), |_, _| Err(Error::Cancelled));
@@ -131,7 +134,7 @@ fn a_stream_survives_errors_and_panics() -> Outcome {
     Ok(())
 }
 
-fn cudarc_frames_are_read_in_place() -> Outcome {
+fn vision_cudarc_frames_are_read_in_place() -> Outcome {
     let engine = gpu_builder()?.build(&flattening(F32, [3, 8, 8], None))?;
     let (mut classifier, image) =
         (Classifier::new(&engine, Preset::Timm)?, noisy([640, 480], PixelFormat::Nv12, 1));

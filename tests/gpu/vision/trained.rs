@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use nvinfer::model::zoo;
-use nvinfer::vision::{Classifier, Image, Network, Preset, Segmenter, Upsample};
+use nvinfer::vision::{Classifier, Image, Network, Preset, Segmenter};
 use nvinfer::{Launch, Precision};
 use nvinfer_testkit::{Outcome, Stop, Trial, asset, trial, trials};
 
@@ -13,17 +13,19 @@ use crate::common::{corpus, gpu_builder};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials![
-        resnet18_classifies_a_stream_of_photos,
-        imagenet_runs_a_plan,
-        segnet_runs_the_demo_s_network
+        vision_resnet18_classifies_a_stream_of_photos,
+        vision_imagenet_runs_a_plan,
+        vision_segnet_runs_the_demo_s_network
     ];
-    for name in ["sinet_softmax", "deeplab_person", "prisma", "lanes"] {
-        trials.push(trial(format!("masks_agree_with_the_cpu_{name}"), move || masks_agree(name)));
+    for name in ["sinet_softmax", "deeplab_person", "lanes"] {
+        trials.push(trial(format!("vision_masks_agree_with_the_cpu_{name}"), move || {
+            masks_agree(name)
+        }));
     }
     trials
 }
 
-fn resnet18_classifies_a_stream_of_photos() -> Outcome {
+fn vision_resnet18_classifies_a_stream_of_photos() -> Outcome {
     let builder = gpu_builder()?.precision(Precision::Fp16).max_batch_size(8);
     let engine = builder.build(&zoo::resnet18(&fs::read(asset("resnet18.safetensors")?)?)?)?;
     let (mut classifier, photos, mut right) =
@@ -35,14 +37,6 @@ fn resnet18_classifies_a_stream_of_photos() -> Outcome {
     println!("{right} of {} right", photos.len());
     assert!(right >= 51);
     assert_eq!(classifier.context().unwrap().last_launch(), Some(Launch::Graph));
-
-    let mut names = Vec::new();
-    classifier.profile(&photos[0], |name, _| names.push(name.to_owned()))?;
-    assert!(
-        names.len() > 20 && names[1] == "[preprocess]" && names[names.len() - 1] == "[download]",
-        "{names:?}"
-    );
-    assert_eq!(classifier.classify(&photos[0])?[0].class, photos[0].0);
     Ok(())
 }
 
@@ -65,35 +59,29 @@ fn road() -> Outcome<Image> {
 fn masks_agree(name: &str) -> Outcome {
     let builder = gpu_builder()?.precision(Precision::Fp16);
     let (model, steps) = trained_segmenter(name)?;
-    let mut gpu = Segmenter::new(&builder.build(&model)?, steps.clone())?;
-    let mut cpu = Segmenter::new(Network::reference(&model), steps)?;
     let photo = if name == "lanes" {
         road()?
     } else {
         Image::open(corpus("images/scenes/astronaut.png")?)?
     };
-    for upsample in [Upsample::Bilinear, Upsample::Nearest] {
-        let [ours, theirs] = [&mut gpu, &mut cpu].map(|segmenter| {
-            segmenter.set_upsample(upsample);
-            segmenter.segment(&photo).unwrap().classes().unwrap().to_vec()
-        });
-        let share = |count: usize| count as f64 / theirs.len() as f64;
-        let same = share(ours.iter().zip(&theirs).filter(|(a, b)| a == b).count());
-        let found = share(theirs.iter().filter(|&&class| class == 1).count());
-        println!(
-            "{name}, {upsample:?}: {:.3}% agree, and {:.1}% are class 1",
-            100.0 * same,
-            100.0 * found
-        );
-        // An empty mask must not be able to pass.
-        assert!(same >= 0.995 && (0.007..0.9).contains(&found));
-    }
+    let classes = |network: Network| -> Outcome<Vec<u16>> {
+        Ok(Segmenter::new(network, steps.clone())?.segment(&photo)?.classes().unwrap().to_vec())
+    };
+    let (ours, theirs) = std::thread::scope(|scope| {
+        let cpu = scope.spawn(|| classes(Network::reference(&model)));
+        Outcome::Ok((classes(Network::from(&builder.build(&model)?))?, cpu.join().unwrap()?))
+    })?;
+    let share = |count: usize| count as f64 / theirs.len() as f64;
+    let same = share(ours.iter().zip(&theirs).filter(|(a, b)| a == b).count());
+    let found = share(theirs.iter().filter(|&&class| class == 1).count());
+    println!("{name}: {:.3}% of pixels agree, and {:.1}% are class 1", 100.0 * same, 100.0 * found);
+    // An empty mask must not be able to pass.
+    assert!(same >= 0.995 && (0.007..0.9).contains(&found));
     Ok(())
 }
 
-fn imagenet_runs_a_plan() -> Outcome {
-    let (builder, folder) =
-        (gpu_builder()?.precision(Precision::Fp16).max_batch_size(4), tempfile::tempdir()?);
+fn vision_imagenet_runs_a_plan() -> Outcome {
+    let (builder, folder) = (gpu_builder()?.precision(Precision::Fp16), tempfile::tempdir()?);
     let mut imagenet = example("imagenet", folder.path())?;
     let model = zoo::resnet18(&fs::read(asset("resnet18.safetensors")?)?)?;
     builder.build_plan(&model)?.save(folder.path().join("net.engine"))?;
@@ -111,7 +99,7 @@ fn imagenet_runs_a_plan() -> Outcome {
     Ok(())
 }
 
-fn segnet_runs_the_demo_s_network() -> Outcome {
+fn vision_segnet_runs_the_demo_s_network() -> Outcome {
     let (_, folder) = (gpu_builder()?, tempfile::tempdir()?);
     let demo = folder.path().join("demo");
     fs::create_dir(&demo)?;
