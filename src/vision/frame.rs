@@ -149,7 +149,7 @@ unsafe impl Sync for OnDevice<'_> {}
 /// ```
 /// use nvinfer::vision::{Frame, PixelFormat};
 ///
-/// let bytes = vec![0; 2048 * 1620];
+/// let bytes = vec![0u8; 2048 * 1620];
 /// let frame = Frame::with_pitch(&bytes, [1920, 1080], PixelFormat::Nv12, 2048)?;
 /// # Ok::<(), nvinfer::Error>(())
 /// ```

@@ -3,10 +3,10 @@ use std::sync::mpsc;
 use nvinfer::DataType::F32;
 use nvinfer::model::zoo;
 use nvinfer::vision::{
-    Classifier, Fit, Frame, Image, Network, Palette, PixelFormat, Preprocess, Preset, Render,
-    Segmentation, Segmenter, Softmax, Upsample,
+    Classifier, Fit, Frame, Image, Layout, Network, Palette, PixelFormat, Preprocess, Preset,
+    Render, Segmentation, Segmenter, Softmax, Upsample,
 };
-use nvinfer::{Error, Model};
+use nvinfer::{Error, GraphBuilder, Model};
 use nvinfer_testkit::{Outcome, Stop, Trial, asset, trials};
 
 use crate::common::models::sum_and_less;
@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         a_stream_keeps_its_order_and_stops_on_an_error,
         masks_follow_the_scores,
         one_channel_is_two_classes,
+        scores_may_have_another_layout_than_the_input,
         masks_undo_crops_and_letterboxes,
         unsuitable_networks_are_refused,
         uff_and_caffe_digits_are_read,
@@ -125,6 +126,18 @@ fn one_channel_is_two_classes() -> Outcome {
         (segmenter.class_count(), segmenter.segment(frame)?.pixel_counts()),
         (2, &[3, 1][..])
     );
+    Ok(())
+}
+
+fn scores_may_have_another_layout_than_the_input() -> Outcome {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", F32, [1, 3, 1, 2]);
+    let y = graph.transpose(x, &[0, 2, 3, 1]);
+    graph.output("y", y);
+    let network = Network::reference(&graph.finish()?);
+    let mut segmenter = Segmenter::with_layout(network, Preset::Unit, Layout::Nhwc)?;
+    let frame = Frame::new(&[1u8, 2, 3, 4, 6, 5], [2, 1], PixelFormat::Rgb)?;
+    assert_eq!(segmenter.segment(frame)?.classes().unwrap(), [2, 1]);
     Ok(())
 }
 
