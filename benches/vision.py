@@ -10,10 +10,12 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from cuda.bindings import driver
+from numpy.typing import NDArray
 
 library, plan, frames_file, *jobs = sys.argv[1:]
 ctypes.CDLL(library)
@@ -21,7 +23,7 @@ ctypes.CDLL(str(Path(library).with_name("libtensorrt_onnxparser_rtx.so.1")))
 trt = importlib.import_module("tensorrt_rtx_bindings")
 
 
-def check(result):
+def check(result: tuple[Any, ...]) -> Any:
     status, *values = result
     assert status == driver.CUresult.CUDA_SUCCESS, status
     return values[0] if values else None
@@ -36,7 +38,7 @@ engine = runtime.deserialize_cuda_engine(Path(plan).read_bytes())
 context = engine.create_execution_context()
 
 
-def buffers(index):
+def buffers(index: int) -> tuple[NDArray[np.float32], Any]:
     """Pinned memory as an array, and device memory, for one of the engine's tensors."""
     name = engine.get_tensor_name(index)
     shape = tuple(engine.get_tensor_shape(name))
@@ -53,7 +55,7 @@ DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 PALETTE = np.array([[0, 0, 128], [0, 128, 0]], np.uint8)
 
 
-def infer(pixels):
+def infer(pixels: NDArray[Any]) -> Any:
     np.copyto(x[0], pixels.transpose(2, 0, 1))
     check(driver.cuMemcpyHtoDAsync(x_device, x.ctypes.data, x.nbytes, stream))
     assert context.execute_async_v3(int(stream))
@@ -62,7 +64,7 @@ def infer(pixels):
     return y[0]
 
 
-def label(frame, job):
+def label(frame: NDArray[np.uint8], job: str) -> Any:
     interpolation = cv2.INTER_AREA if job == "antialiased" else cv2.INTER_LINEAR
     small = cv2.resize(frame, (417, 235), interpolation=interpolation)[6:230, 96:320]
     pixels = cv2.cvtColor(small, cv2.COLOR_BGR2RGB).astype(np.float32) / 255
@@ -72,7 +74,7 @@ def label(frame, job):
     return probabilities.argmax()
 
 
-def overlay(frame):
+def overlay(frame: NDArray[np.uint8]) -> Any:
     small = cv2.cvtColor(cv2.resize(frame, (513, 513)), cv2.COLOR_BGR2RGB)
     classes = infer(small.astype(np.float32) / 255).argmax(axis=0)
     colours = cv2.resize(PALETTE[classes], (1920, 1080), interpolation=cv2.INTER_NEAREST)
