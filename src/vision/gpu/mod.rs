@@ -3,6 +3,7 @@
 //! One context does every run. Uploads and downloads have streams of their own and a slot of memory
 //! for each batch in flight, so that they overlap the runs of other batches.
 
+mod copy;
 mod engine;
 pub mod kernels;
 mod upload;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use engine::Bound;
 use kernels::{Kernels, Picture};
-use upload::{Lane, Mirror, Route};
+use upload::{Lane, Mirror, Region, Route};
 
 use super::network::Scores;
 use super::pipeline::{ANSWER_ALIGNMENT, Answer, SLOTS, Task};
@@ -197,16 +198,25 @@ impl Gpu {
         let route = Route { mapped: self.mapped, stream, event: &self.handover };
         lanes.resize_with(lanes.len().max(frames.len()), Lane::default);
         placed.clear();
-        let mut start = 0;
-        for (&frame, lane) in frames.iter().zip(lanes) {
+        let (mut copies, mut staged) = (Vec::new(), Vec::new());
+        for (&frame, lane) in frames.iter().zip(&mut *lanes) {
             let sampling = self.recipe.sampling(frame.size());
             let needed = match task.reads_frame() {
                 true => frame.size().map(|side| 0..side),
                 false => [sampling.columns.used(), sampling.rows.used()],
             };
+            let region = Region::new(frame.geometry, needed);
+            // SAFETY: the lane is the idle slot's.
+            unsafe { lane.stage(frame, &region, self.device, &mut copies)? };
+            staged.push((frame, region, sampling));
+        }
+        copy::copy_all(copies);
+
+        let mut start = 0;
+        for ((frame, region, sampling), lane) in staged.into_iter().zip(lanes) {
             // SAFETY: the lane is the idle slot's, and the caller keeps the frame.
             let (tables, picture) = unsafe {
-                (lane.place_tables(&sampling, stream)?, lane.place_pixels(frame, needed, route)?)
+                (lane.place_tables(&sampling, stream)?, lane.place_pixels(frame, &region, route)?)
             };
             let answer = start..start + task.answer_bytes(frame.size());
             start = answer.end.next_multiple_of(ANSWER_ALIGNMENT);

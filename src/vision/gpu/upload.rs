@@ -1,10 +1,9 @@
 //! Bringing a frame to where kernels can read it, with as little copying as its place allows.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::Arc;
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
-
+use super::copy::Rows;
 use super::kernels::Picture;
 use crate::cuda::driver::CUdeviceptr;
 use crate::cuda::{DeviceMemory, Event, PinnedMemory, StreamRef};
@@ -49,7 +48,7 @@ impl Mirror {
 }
 
 /// The part of a frame that is needed. Its copy has no gaps, and NV12's chroma follows the luma.
-struct Region {
+pub struct Region {
     frame: Geometry,
     /// Of each row, in bytes.
     columns: Range<usize>,
@@ -57,7 +56,7 @@ struct Region {
 }
 
 impl Region {
-    fn new(frame: Geometry, columns: Range<usize>, rows: Range<usize>) -> Self {
+    pub fn new(frame: Geometry, [columns, rows]: [Range<usize>; 2]) -> Self {
         // Even edges keep NV12's chroma whole, and copies are faster from round addresses.
         let widen = |range: Range<usize>, unit: usize, most: usize| {
             range.start / unit * unit..range.end.next_multiple_of(unit).min(most)
@@ -82,6 +81,15 @@ impl Region {
 
     fn bytes(&self) -> usize {
         self.planes().map(|(_, _, rows)| rows * self.columns.len()).sum()
+    }
+
+    /// What copies it from the frame's bytes to the start of `to`.
+    fn copies<'a>(&self, mut to: &'a mut [u8], from: &'a [u8]) -> impl Iterator<Item = Rows<'a>> {
+        let (bytes, pitch) = (self.columns.len(), self.frame.pitch);
+        self.planes().map(move |(start, _, rows)| {
+            let to = to.split_off_mut(..rows * bytes).expect("there is room for the region");
+            Rows { to, from: &from[start..], bytes, pitch }
+        })
     }
 
     /// The picture whose copy is at `address`.
@@ -109,37 +117,6 @@ fn in_place(frame: Geometry, address: CUdeviceptr) -> Picture {
         offsets: frame.format.offsets().map(|offset| offset as i32),
         is_nv12: i32::from(frame.format == PixelFormat::Nv12),
     }
-}
-
-/// Fills `to` with rows of `row` bytes, which are `pitch` apart in `from`.
-///
-/// One thread copies more slowly than the bus uploads, so a large copy is shared out. The threads
-/// are our own, since rayon's global ones may be busy decoding.
-fn copy_rows(to: &mut [u8], from: &[u8], row: usize, pitch: usize) {
-    const WORTH_A_THREAD: usize = 256 << 10;
-    const BAND_BYTES: usize = 64 << 10;
-    static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-        let helpers = std::thread::available_parallelism().ok()?.get().min(8) - 1;
-        let pool = ThreadPoolBuilder::new().thread_name(|index| format!("nvinfer-copy-{index}"));
-        (helpers > 0).then(|| pool.num_threads(helpers).build().ok())?
-    });
-    let copy = |(to, from): (&mut [u8], &[u8])| {
-        for (to, from) in to.chunks_exact_mut(row).zip(from.chunks(pitch)) {
-            to.copy_from_slice(&from[..row]);
-        }
-    };
-    let worth = to.len() / WORTH_A_THREAD;
-    let Some(pool) = (worth > 1).then(|| HELPERS.as_ref()).flatten() else {
-        return copy((to, from));
-    };
-    // Threads take small bands as they come, so one that wakes late holds nothing up.
-    let rows = BAND_BYTES.div_ceil(row);
-    let bands = Mutex::new(to.chunks_mut(rows * row).zip(from.chunks(rows * pitch)));
-    let work = || std::iter::from_fn(|| bands.lock().ok()?.next()).for_each(copy);
-    pool.in_place_scope(|scope| {
-        (1..worth).take(pool.current_num_threads()).for_each(|_| scope.spawn(|_| work()));
-        work();
-    });
 }
 
 /// How frames reach the GPU.
@@ -187,55 +164,71 @@ impl Lane {
         Ok([address, address + columns.len() as CUdeviceptr])
     }
 
-    /// Makes the pixels in `columns` and `rows` readable, once the route's stream is done.
+    /// Adds to `copies` what brings the region to pinned memory, unless `device` can reach it already.
     ///
     /// # Safety
-    /// The GPU is not using the lane. It and the frame are left alone until the GPU has read them.
+    /// The GPU is not using the lane.
+    pub unsafe fn stage<'a>(
+        &'a mut self,
+        frame: Frame<'a>,
+        region: &Region,
+        device: Device,
+        copies: &mut Vec<Rows<'a>>,
+    ) -> Result<()> {
+        let from = match frame.data {
+            Data::Host(bytes) => bytes,
+            Data::Pinned(memory) if memory.device() != device => memory.bytes(),
+            Data::Pinned(_) | Data::Device(_) => return Ok(()),
+        };
+        copies.extend(region.copies(self.pixels.host(device, region.bytes())?.bytes_mut(), from));
+        Ok(())
+    }
+
+    /// Makes the region, which has been staged, readable once the route's stream is done.
+    ///
+    /// # Safety
+    /// The region is the frame's, and the GPU is not using the lane. The lane and the frame are left
+    /// alone until the GPU has read them.
     pub unsafe fn place_pixels(
         &mut self,
         frame: Frame,
-        [columns, rows]: [Range<usize>; 2],
+        region: &Region,
         Route { mapped, stream, event }: Route,
     ) -> Result<Picture> {
-        let (device, region) = (stream.device, Region::new(frame.geometry, columns, rows));
-        let (row, pitch, bytes) = (region.columns.len(), frame.pitch(), region.bytes());
-        let pageable = match frame.data {
+        let (device, bytes) = (stream.device, region.bytes());
+        match frame.data {
             Data::Device(there) if there.context != device.context() => {
-                return bad_frame(format!("it is not in the primary context of {device:?}"));
+                bad_frame(format!("it is not in the primary context of {device:?}"))
             }
             Data::Device(there) => {
                 if let Some(handle) = there.stream {
                     stream.follow(StreamRef { device, handle }, event)?;
                 }
-                return Ok(in_place(frame.geometry, there.address));
+                Ok(in_place(frame.geometry, there.address))
             }
-            Data::Pinned(memory) if memory.device() != device => memory.bytes(),
-            Data::Pinned(memory) if mapped => {
-                return Ok(in_place(frame.geometry, memory.device_address()?));
+            Data::Pinned(memory) if memory.device() == device && mapped => {
+                Ok(in_place(frame.geometry, memory.device_address()?))
             }
-            Data::Pinned(memory) => {
+            Data::Pinned(memory) if memory.device() == device => {
                 let address = self.pixels.device(device, bytes)?;
                 for (from, to, rows) in region.planes() {
                     let (to, from) = (address + to as CUdeviceptr, memory.bytes()[from..].as_ptr());
                     // SAFETY: the region is within the frame, and the caller leaves both alone.
-                    unsafe { stream.upload_rows(to, from, [row, rows], pitch)? };
+                    unsafe {
+                        stream.upload_rows(to, from, [region.columns.len(), rows], frame.pitch())?
+                    };
                 }
-                return Ok(region.copied_to(address));
+                Ok(region.copied_to(address))
             }
-            Data::Host(bytes) => bytes,
-        };
-
-        let host = self.pixels.host(device, bytes)?;
-        for (from, to, rows) in region.planes() {
-            copy_rows(&mut host.bytes_mut()[to..to + rows * row], &pageable[from..], row, pitch);
+            _ if mapped => Ok(region.copied_to(self.pixels.host(device, bytes)?.device_address()?)),
+            _ => {
+                let host = self.pixels.host(device, bytes)?.as_ptr();
+                let address = self.pixels.device(device, bytes)?;
+                // SAFETY: both hold `bytes`, and the caller leaves them alone.
+                unsafe { stream.upload(address, host, bytes)? };
+                Ok(region.copied_to(address))
+            }
         }
-        if mapped {
-            return Ok(region.copied_to(host.device_address()?));
-        }
-        let (host, address) = (host.as_ptr(), self.pixels.device(device, bytes)?);
-        // SAFETY: both hold `bytes`, and the caller leaves them alone.
-        unsafe { stream.upload(address, host, bytes)? };
-        Ok(region.copied_to(address))
     }
 }
 
@@ -247,11 +240,9 @@ mod tests {
     fn a_copied_region_has_each_pixel_where_the_kernel_looks() {
         let frame = Geometry::new([2000, 1000], PixelFormat::Nv12, Some(2011)).unwrap();
         let bytes: Vec<u8> = (0..frame.span()).map(|index| (index % 251) as u8).collect();
-        let region = Region::new(frame, 33..1999, 5..999);
-        let (mut copy, row) = (vec![0; region.bytes()], region.columns.len());
-        for (from, to, rows) in region.planes() {
-            copy_rows(&mut copy[to..to + rows * row], &bytes[from..], row, frame.pitch);
-        }
+        let region = Region::new(frame, [33..1999, 5..999]);
+        let mut copy = vec![0; region.bytes()];
+        crate::vision::gpu::copy::copy_all(region.copies(&mut copy, &bytes).collect());
         let read = |memory: &[u8], picture: Picture, x: u64, y: u64| {
             let at = |plane: u64, offset: u64| memory[plane.wrapping_add(offset) as usize];
             let pitch = picture.pitch as u64;

@@ -1,0 +1,81 @@
+//! Copying on several threads, since one copies more slowly than the bus uploads.
+
+use std::sync::{LazyLock, Mutex};
+use std::{iter, thread};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+const MOST_THREADS: usize = 12;
+const BYTES_WORTH_A_THREAD: usize = 512 << 10;
+/// Threads take bands as they come, so one that wakes late holds nothing up.
+const BANDS_FOR_A_THREAD: usize = 8;
+
+/// Rows of `bytes` each, which fill `to` and are `pitch` apart in `from`.
+pub struct Rows<'a> {
+    pub to: &'a mut [u8],
+    pub from: &'a [u8],
+    pub bytes: usize,
+    pub pitch: usize,
+}
+
+impl<'a> Rows<'a> {
+    fn copy(self) {
+        if self.bytes == self.pitch {
+            return self.to.copy_from_slice(&self.from[..self.to.len()]);
+        }
+        for (to, from) in self.to.chunks_exact_mut(self.bytes).zip(self.from.chunks(self.pitch)) {
+            to.copy_from_slice(&from[..self.bytes]);
+        }
+    }
+
+    fn bands(self, band_bytes: usize) -> impl Iterator<Item = Rows<'a>> {
+        let Rows { to, from, bytes, pitch } = self;
+        let rows = band_bytes.div_ceil(bytes);
+        let bands = to.chunks_mut(rows * bytes).zip(from.chunks(rows * pitch));
+        bands.map(move |(to, from)| Rows { to, from, bytes, pitch })
+    }
+}
+
+/// Threads of our own, since rayon's global ones may be busy decoding.
+fn helpers() -> Option<&'static ThreadPool> {
+    static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+        let helpers = thread::available_parallelism().ok()?.get().min(MOST_THREADS) - 1;
+        let pool = ThreadPoolBuilder::new().thread_name(|index| format!("nvinfer-copy-{index}"));
+        (helpers > 0).then(|| pool.num_threads(helpers).build().ok())?
+    });
+    HELPERS.as_ref()
+}
+
+/// Waking the threads can take longer than copying a frame, so give this a whole batch.
+pub fn copy_all(copies: Vec<Rows>) {
+    let total: usize = copies.iter().map(|rows| rows.to.len()).sum();
+    let worth = total / BYTES_WORTH_A_THREAD;
+    let Some(pool) = (worth > 1).then(helpers).flatten() else {
+        return copies.into_iter().for_each(Rows::copy);
+    };
+    let threads = worth.min(pool.current_num_threads() + 1);
+    let band_bytes = total / (threads * BANDS_FOR_A_THREAD);
+    let bands = Mutex::new(copies.into_iter().flat_map(|rows| rows.bands(band_bytes)));
+    let work = || iter::from_fn(|| bands.lock().ok()?.next()).for_each(Rows::copy);
+    pool.in_place_scope(|scope| {
+        (1..threads).for_each(|_| scope.spawn(|_| work()));
+        work();
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_copies_arrive_whole_with_and_without_gaps() {
+        let from: Vec<u8> = (0..3_000_000).map(|index| (index % 251) as u8).collect();
+        let (mut whole, mut narrow) = (vec![0; 2_000_000], vec![0; 999 * 3000]);
+        copy_all(vec![
+            Rows { to: &mut whole, from: &from, bytes: 1000, pitch: 1000 },
+            Rows { to: &mut narrow, from: &from[1..], bytes: 999, pitch: 1000 },
+        ]);
+        assert!(whole == from[..whole.len()]);
+        assert!(narrow.chunks(999).eq(from.chunks(1000).map(|row| &row[1..])));
+    }
+}
