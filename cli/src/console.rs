@@ -57,6 +57,13 @@ pub fn forget_logged(shown: &str) {
     held().retain(|message| !shown.contains(message));
 }
 
+/// Drops all the logged errors, unless TensorRT's log was asked for.
+pub fn forget_all_logged() {
+    if log::max_level() <= LevelFilter::Warn {
+        held().clear();
+    }
+}
+
 /// The body of [`say!`].
 pub fn result_line(line: fmt::Arguments) -> Result<()> {
     match BARS.suspend(|| writeln!(io::stdout(), "{line}")) {

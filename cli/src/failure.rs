@@ -30,6 +30,10 @@ pub fn report(result: Result<()>) -> ExitCode {
         console::finish(None);
         return ExitCode::SUCCESS;
     };
+    if let Some(nvinfer::Error::Parse { .. }) = error.downcast_ref() {
+        // The parser logs the same complaints in other words.
+        console::forget_all_logged();
+    }
     let (message, status) = match error.downcast_ref() {
         Some(nvinfer::Error::InvalidOption { option, reason, .. }) => {
             (format!("{}: {reason}", flag(option)), 2)
