@@ -89,7 +89,8 @@ pub fn example(name: &str, folder: &Path) -> Outcome<Command> {
     // Cargo puts examples beside the tests' folder, and so does the GPU bundle.
     let test = std::env::current_exe()?;
     let places = ["../examples", "../bin"].map(|place| test.with_file_name(place).join(name));
-    let Some(program) = places.iter().find(|path| path.is_file()) else {
+    let given = std::env::var_os("NVINFER_TEST_EXAMPLES").map(|place| Path::new(&place).join(name));
+    let Some(program) = given.iter().chain(&places).find(|path| path.is_file()) else {
         return skip(format!(
             "the example {name}, which `cargo test` builds unless --test is given"
         ));

@@ -1,7 +1,11 @@
 //! Chores of the workspace: `cargo xtask --help`.
 
 mod abi;
+mod conda;
+mod cross;
 mod gpu_bundle;
+mod install;
+mod msrv;
 mod ptx;
 mod shell;
 mod test;
@@ -17,6 +21,11 @@ enum Task {
     Abi(abi::Arguments),
     GpuBundle(gpu_bundle::Arguments),
     Ptx(ptx::Arguments),
+    Cross(cross::Arguments),
+    /// Package the crates, and use them outside the checkout, from the packages and from git
+    InstallCheck,
+    /// Check the published crates with the oldest Rust that they declare. Needs micromamba or conda
+    Msrv,
 }
 
 fn main() -> Result<()> {
@@ -25,5 +34,8 @@ fn main() -> Result<()> {
         Task::Abi(arguments) => abi::run(&arguments),
         Task::GpuBundle(arguments) => gpu_bundle::run(&arguments),
         Task::Ptx(arguments) => ptx::run(&arguments),
+        Task::Cross(arguments) => cross::run(&arguments),
+        Task::InstallCheck => install::run(),
+        Task::Msrv => msrv::run(),
     }
 }

@@ -1,6 +1,7 @@
 //! Running other programs.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,12 @@ pub fn root() -> &'static Path {
 
 /// The cargo that started this program, in the workspace's folder.
 pub fn cargo() -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo_at(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// The cargo that is `program`, in the workspace's folder.
+pub fn cargo_at(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     command.current_dir(root());
     // These describe xtask itself. Build scripts that watch them would run again, as ring's does.
     for (name, _) in std::env::vars_os() {
@@ -22,6 +28,13 @@ pub fn cargo() -> Command {
         }
     }
     command
+}
+
+/// The folder in which cargo builds the workspace.
+pub fn target_dir() -> Result<PathBuf> {
+    let metadata = output(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    Ok(metadata["target_directory"].as_str().context("cargo names no target folder")?.into())
 }
 
 /// Runs `command` to success.
