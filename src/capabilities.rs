@@ -8,6 +8,8 @@ use nvinfer_sys::{Edition, Method, Table, portable};
 pub struct Capabilities {
     /// The builder has FP16 and INT8 flags. Without them, precision is written into the model.
     pub precision_flags: bool,
+    /// The builder can turn TF32 off. Without this, products are split so that it does no harm.
+    pub tf32_flag: bool,
     /// The builder can be made to keep the types that the model has.
     pub strong_typing: bool,
     /// The builder has optimisation levels other than the default.
@@ -34,6 +36,8 @@ impl Capabilities {
         let rtx = table.version().edition == Edition::Rtx;
         Capabilities {
             precision_flags: portable::has_precision_flags(table),
+            // RTX takes the flag, and its kernels round to TF32 all the same.
+            tf32_flag: !rtx,
             strong_typing: table.value("NetworkDefinitionCreationFlag::kSTRONGLY_TYPED").is_some(),
             optimization_levels: table.has(Method::IBuilderConfig_setBuilderOptimizationLevel),
             build_progress: table.has(Method::IBuilderConfig_setProgressMonitor),

@@ -17,7 +17,10 @@ pub(super) fn prepare(
     }
     if matches!(options.precision, Precision::Fp16) && !can.is_some_and(|can| can.precision_flags) {
         let report = model.convert_to_fp16()?;
-        log::debug!("converted to FP16: {report:?}");
+        report.kept.iter().for_each(|node| log::info!("{node}"));
+    }
+    if !options.tf32 && can.is_some_and(|can| !can.tf32_flag) {
+        model.split_fp32_products()?;
     }
     Ok(model)
 }

@@ -6,6 +6,7 @@ mod fp16;
 pub(crate) mod interface;
 mod opset;
 pub(crate) mod order;
+mod split_products;
 
 use std::sync::Arc;
 

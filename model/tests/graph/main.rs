@@ -6,6 +6,7 @@ mod interface;
 mod npy;
 mod passes;
 mod reference;
+mod split_products;
 mod support;
 mod trained;
 
@@ -17,6 +18,7 @@ fn main() {
         npy::all,
         passes::all,
         reference::all,
+        split_products::all,
         trained::all,
     ];
     nvinfer_testkit::run(areas.into_iter().flat_map(|all| all()).collect())
