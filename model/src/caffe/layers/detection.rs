@@ -11,7 +11,7 @@ use crate::caffe::fault::ensure;
 use crate::caffe::text::Fields;
 use crate::caffe::{Blob, Fault, Layer};
 use crate::import::limits::element_count;
-use crate::{Tensor, Value};
+use crate::{DataType, Tensor, Value};
 
 /// Sinks the score of a row that an image must not take. It is within FP16's range.
 const PENALTY: f32 = -30_000.0;
@@ -240,15 +240,25 @@ fn best_of_each_image(
     let scores = layer.graph.op("Add", [penalties, scores]);
     let (scores, best) = layer.top_k(scores, sizes.kept, 1);
     let best = layer.gather(row, best, 0);
-    let found = layer.with_scalar("Greater", scores, PENALTY / 2.0);
+    // 1 for a detection and 0 for none. A boolean would hand all the nodes around it to TensorRT
+    // 8's graph compiler, which cannot build them.
+    let margin = layer.with_scalar("Sub", scores, PENALTY / 2.0);
+    let [zero, one] = [0.0, 1.0].map(|bound| layer.graph.scalar(bound));
+    let found = layer.graph.op("Clip", [margin, zero, one]);
+    let found = layer.graph.node("Cast", [found]).attribute("to", DataType::I64).add();
     let blank = ints(layer, &[images, 1], |image| rows + image)?;
-    let best = layer.graph.op("Where", [found, best, blank]);
+    let offset = layer.graph.op("Sub", [best, blank]);
+    let offset = layer.graph.op("Mul", [offset, found]);
+    let best = layer.graph.op("Add", [offset, blank]);
 
     // The table is in Caffe's order already, so sorting by row gives that. TopK needs floats.
     let keys = floats(layer, &[rows + images], |row| -(row as f32) / rows as f32)?;
     let keys = layer.gather(keys, best, 0);
     let (_, order) = layer.top_k(keys, sizes.kept, 1);
-    Ok(layer.graph.node("GatherElements", [best, order]).attribute("axis", 1_i64).add())
+    let first = ints(layer, &[images, 1], |image| image * sizes.kept)?;
+    let order = layer.graph.op("Add", [order, first]);
+    let best = layer.graph.reshape(best, &[-1]);
+    Ok(layer.gather(best, order, 0))
 }
 
 /// The output row of each candidate, and then a blank row for each image.
