@@ -35,7 +35,7 @@ pub enum Launch {
     Graph,
     /// Kernel by kernel.
     Enqueue,
-    /// Layer by layer, waiting for each and logging it, so that a fault shows where it happens.
+    /// Through TensorRT's debug sync, which waits after each layer so that a fault shows where it happens.
     DebugSync,
 }
 
@@ -167,13 +167,14 @@ impl Context {
     }
 
     /// Runs on `stream` from now on, after whatever it already holds, instead of on the context's
-    /// own stream.
+    /// own stream. The engine keeps the stream alive, since TensorRT may go on using it.
     pub fn set_stream(&mut self, stream: Arc<CudaStream>) -> Result<()> {
         if stream.context().cu_ctx() != self.engine.device().context() {
             let reason =
                 format!("the stream is not in the primary context of {:?}", self.engine.device());
             return Err(Error::InvalidOption { option: "set_stream", reason });
         }
+        self.engine.0.keep_alive(&stream);
         self.callers_stream = Some(stream);
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! One execution context: the shapes that it was given, and how it is launched.
 
-use nvinfer_sys::{Dims64, Method, watch_quietly};
+use nvinfer_sys::{Dims64, watch_quietly};
 
 use super::Launch;
 use super::slot::{Route, Slot};
 use crate::cuda::{Graph, Stream, StreamRef, hold_off_captures};
 use crate::engine::{Execution, Shared};
-use crate::error::{accepted, attempt};
+use crate::error::attempt;
 use crate::shape::Shape;
 use crate::{Result, ShapeRange, TensorFault};
 
@@ -50,6 +50,7 @@ impl Runner {
         {
             self.forget_graph();
             self.shapes.clear();
+            let _turn = engine.take_turn();
             attempt("use these input shapes", || self.ask_for_shapes(engine, slots))?;
             self.shapes.extend(slots.iter().map(|slot| slot.shape));
         }
@@ -121,6 +122,7 @@ impl Runner {
             return unsafe { graph.launch(stream) }.map(|()| Launch::Graph);
         }
         let direct = if wanted == Launch::Graph { Launch::Enqueue } else { wanted };
+        let _turn = (!repeated).then(|| engine.take_turn());
         // SAFETY: the caller vouches for the slots.
         unsafe { self.submit(engine, slots, direct, stream)? };
         if !repeated {
@@ -132,14 +134,9 @@ impl Runner {
     /// # Safety
     /// The slots were prepared for this run.
     unsafe fn capture(&mut self, engine: &Shared, slots: &[Slot], stream: &Stream) {
-        let (trt, context) = (engine.trt.sys(), self.execution.as_ptr());
-        // SAFETY: the context and stream are live; the captured work does not run.
+        // Trying is the only test: RTX's `isStreamCapturable` denies engines that capture well.
+        // SAFETY: the captured work does not run.
         let (captured, _) = watch_quietly(|| unsafe {
-            if trt.has(Method::IExecutionContext_isStreamCapturable) {
-                accepted(
-                    trt.IExecutionContext_isStreamCapturable(context, stream.get().handle.cast())?,
-                )?;
-            }
             Graph::capture(stream, |stream| self.submit(engine, slots, Launch::Enqueue, stream))
         });
         match captured {

@@ -1,6 +1,7 @@
 //! Streams and events. The device's context must be current for each call.
 
 use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
 
 use super::Device;
 use super::driver::{CUdeviceptr, CUevent, CUstream};
@@ -13,9 +14,17 @@ pub(crate) struct Stream(StreamRef);
 // SAFETY: a stream may be used from any thread.
 unsafe impl Send for Stream {}
 
+/// Streams are used again instead of being destroyed. TensorRT-RTX 1.6 can crash in `cuEventRecord`
+/// when one context runs after another of its engine is gone, as if it still used that one's stream.
+static IDLE: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
+
 impl Stream {
     pub fn new(device: Device) -> Result<Self> {
         const NON_BLOCKING: u32 = 1;
+        let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(index) = idle.iter().position(|stream| stream.0.device == device) {
+            return Ok(idle.swap_remove(index));
+        }
         let mut handle = null_mut();
         // SAFETY: `handle` is a place for the result.
         unsafe { device.driver().cuStreamCreate(&mut handle, NON_BLOCKING)? };
@@ -29,8 +38,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: the stream is ours, and is not used again.
-        self.0.device.release(|driver| unsafe { driver.cuStreamDestroy_v2(self.0.handle) });
+        IDLE.lock().unwrap_or_else(PoisonError::into_inner).push(Stream(self.0));
     }
 }
 

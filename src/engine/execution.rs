@@ -80,8 +80,8 @@ impl Execution {
             }
             Ok(())
         })?;
-        drop(loaded);
         this.keep_kernels();
+        drop(loaded);
         Ok(this)
     }
 
@@ -168,8 +168,8 @@ unsafe extern "C" fn report(this: This<LayerTimes>, layer: *const c_char, millis
 impl Drop for Execution {
     fn drop(&mut self) {
         let (_current, _no_captures) = (self.engine.0.device.enter(), hold_off_captures());
-        self.keep_kernels();
         let _loaded = self.engine.0.lock();
+        self.keep_kernels();
         (self.context, self.compiler, self.copy) = (None, None, None);
         if self.holds_profile {
             self.engine.0.profile_taken.store(false, Ordering::Relaxed);

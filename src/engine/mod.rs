@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use cudarc::driver::CudaStream;
 pub(crate) use execution::Execution;
 use kernels::KernelCache;
 use loaded::Loaded;
@@ -18,6 +19,7 @@ pub(crate) use ports::Port;
 #[cfg(feature = "model")]
 pub(crate) use ports::data_type;
 
+use crate::cuda::hold_off_captures;
 use crate::error::attempt;
 use crate::{ByteSize, Context, Device, Metadata, Plan, Result, ShapeRange, TensorInfo, TensorRt};
 
@@ -39,6 +41,9 @@ pub(crate) struct Shared {
     loaded: Mutex<Loaded>,
     /// Whether a context holds the optimisation profile, where only one at a time can.
     profile_taken: AtomicBool,
+    /// After `loaded`, so that they outlive it.
+    streams: Mutex<Vec<Arc<CudaStream>>>,
+    compiles_at_run_time: bool,
     kernels: KernelCache,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
@@ -46,6 +51,21 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Keeps a caller's stream for as long as TensorRT's engine may remember it.
+    pub fn keep_alive(&self, stream: &Arc<CudaStream>) {
+        let mut streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
+        if streams.iter().all(|kept| kept.cu_stream() != stream.cu_stream()) {
+            streams.push(stream.clone());
+        }
+    }
+
+    /// Held while a context meets new shapes. TensorRT may then allocate and synchronise, which a
+    /// capture in another thread does not survive. RTX also compiles then, and does not promise
+    /// that two contexts of an engine can do so at once.
+    pub fn take_turn(&self) -> impl Sized + use<'_> {
+        (hold_off_captures(), self.compiles_at_run_time.then(|| self.lock()))
+    }
+
     fn lock(&self) -> MutexGuard<'_, Loaded> {
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -73,6 +93,8 @@ impl Engine {
             outputs: side(false),
             loaded: Mutex::new(loaded),
             profile_taken: AtomicBool::new(false),
+            streams: Mutex::default(),
+            compiles_at_run_time: trt.capabilities().compiles_at_run_time,
             kernels: KernelCache::open(plan.kernel_cache.clone()),
             metadata: plan.metadata().cloned(),
             dla_core: plan.dla_core(),
