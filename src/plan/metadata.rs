@@ -84,7 +84,11 @@ impl Metadata {
     }
 
     pub(super) fn check(&self, plan: &[u8]) -> Result<(), PlanFault> {
-        if files::sha256(plan) == self.sha256 { Ok(()) } else { Err(PlanFault::Damaged) }
+        match plan.len() as u64 {
+            found if found < self.size => Err(PlanFault::Truncated { found, expected: self.size }),
+            _ if files::sha256(plan) != self.sha256 => Err(PlanFault::Damaged),
+            _ => Ok(()),
+        }
     }
 
     /// The TensorRT that built the plan.

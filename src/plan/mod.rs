@@ -146,6 +146,11 @@ impl Plan {
     /// Names the cause of TensorRT's refusal to load the plan, where that can be told.
     pub(crate) fn explain(&self, error: Error, loaded: Version, device: Device) -> Error {
         let Error::TensorRt { action, messages } = error else { return error };
+        // Before 8.6 the header's size leaves out the header itself, so `header::read` misses a few lost bytes.
+        if messages.iter().any(|text| text.contains("does not match archive size")) {
+            let found = self.bytes.len() as u64;
+            return self.error(PlanFault::Truncated { found, expected: found + 1 });
+        }
         let blames_version =
             messages.iter().any(|text| text.contains("Version tag") || text.contains("magicTag"));
         let other_version = match self.built_by() {
