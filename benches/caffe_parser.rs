@@ -1,10 +1,10 @@
-//! GoogLeNet through our Caffe importer, against NVIDIA's own parser on TensorRT 8.
+//! GoogLeNet at batch 1 in FP32 through our Caffe importer, against NVIDIA's own parser on TensorRT 8.
 
 mod common;
 
 use std::error::Error;
 
-use nvinfer::{DeviceBuffer, ImportOptions, Model, NvidiaParser, Precision};
+use nvinfer::{DeviceBuffer, ImportOptions, Model, NvidiaParser};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let Some((trt, device)) = common::machine() else { return Ok(()) };
@@ -24,23 +24,17 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // With shared timings, equal layers get equal kernels, so only the graphs are compared.
     let folder = tempfile::tempdir()?;
-    for precision in [Precision::Fp32, Precision::Fp16] {
-        let builder =
-            trt.builder().precision(precision.clone()).timing_cache(folder.path().join("timings"));
-        let engines = [builder.build(&theirs)?, builder.build(&ours)?];
-        let layers = [engines[0].layer_count()?, engines[1].layer_count()?];
-        let [mut run_theirs, mut run_ours] = engines.map(|engine| {
-            let (mut context, image) = (engine.context().unwrap(), &image);
-            let mut scores = DeviceBuffer::<f32>::zeros(device, 1000).unwrap();
-            move || assert!(context.run_into([("data", image)], [("prob", &mut scores)]).is_ok())
-        });
-        let [nvidia, imported] = common::race(40, 30, [&mut run_theirs, &mut run_ours]);
-        println!(
-            "{precision}: NVIDIA's parser {nvidia:.1} us in {} layers, our importer {imported:.1} us in {}, ratio {}",
-            layers[0],
-            layers[1],
-            common::verdict(imported / nvidia, 1.03)
-        );
-    }
+    let builder = common::builder(trt).timing_cache(folder.path().join("timings"));
+    let engines = [builder.build(&theirs)?, builder.build(&ours)?];
+    let layers = [engines[0].layer_count()?, engines[1].layer_count()?];
+    let [mut run_theirs, mut run_ours] = engines.map(|engine| {
+        let (mut context, image) = (engine.context().unwrap(), &image);
+        let mut scores = DeviceBuffer::<f32>::zeros(device, 1000).unwrap();
+        move || assert!(context.run_into([("data", image)], [("prob", &mut scores)]).is_ok())
+    });
+    let [nvidia, imported] = common::race(40, 30, [&mut run_theirs, &mut run_ours]);
+    println!("NVIDIA's parser: {nvidia:.1} us in {} layers", layers[0]);
+    println!("our importer: {imported:.1} us in {} layers", layers[1]);
+    println!("ratio {}", common::verdict(imported / nvidia, 1.03));
     Ok(())
 }

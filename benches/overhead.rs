@@ -93,8 +93,7 @@ fn main() -> Result<()> {
         println!("skipped: needs resnet18.safetensors (NVINFER_TEST_ASSETS)");
         return Ok(());
     };
-    let plan = trt
-        .builder()
+    let plan = common::builder(trt)
         .precision(Precision::Fp16)
         .build_plan(&zoo::resnet18(&std::fs::read(weights)?)?)?;
     let pixels: Vec<f32> = (0..3 * 224 * 224).map(|index| (index as f32).sin()).collect();

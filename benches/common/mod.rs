@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use nvinfer::{Device, TensorRt};
+use nvinfer::{Builder, Device, TensorRt};
 
 /// TensorRT and a GPU, or `None` after saying that the benchmark is skipped.
 pub fn machine() -> Option<(TensorRt, Device)> {
@@ -18,6 +18,12 @@ pub fn machine() -> Option<(TensorRt, Device)> {
             None
         }
     }
+}
+
+/// A builder. With `NVINFER_BENCH_CACHE` it keeps engines in that folder, so that a second run
+/// goes straight to the timing.
+pub fn builder(trt: TensorRt) -> Builder {
+    std::env::var_os("NVINFER_BENCH_CACHE").into_iter().fold(trt.builder(), Builder::cache_dir)
 }
 
 /// The median time of each contender in microseconds, over `rounds` turns of `calls` each. Taking

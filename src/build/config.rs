@@ -99,10 +99,10 @@ impl<'a> Config<'a> {
                     "NVIDIA's Caffe and UFF parsers allow only max_batch_size",
                 );
             }
+            let most = options.max_batch_size.unwrap_or(1) as i32;
             // SAFETY: the builder is live.
-            return Ok(unsafe {
-                trt.IBuilder_setMaxBatchSize(builder, options.max_batch_size.unwrap_or(1) as i32)?
-            });
+            unsafe { trt.IBuilder_setMaxBatchSize(builder, most)? };
+            return Ok(());
         }
 
         let mut dynamic = Vec::new();

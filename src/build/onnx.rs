@@ -21,8 +21,8 @@ pub(super) struct Parsed<'a> {
 pub(super) fn parse<'a>(network: &'a Network, model: &Model) -> Result<Parsed<'a>> {
     let trt = network.trt.sys();
     let (mut bytes, mut folder) = (None, None);
-    // SAFETY: the result borrows the network, and the caller keeps it until the build is over.
     let parser = attempt("create the ONNX parser", || {
+        // SAFETY: the result borrows the network, and the caller keeps it until the build is over.
         Ok(unsafe { trt.create_onnx_parser(network.as_ptr())? })
     })?;
     let (parsed, logged) = watch(|| -> Result<bool> {

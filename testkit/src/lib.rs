@@ -53,9 +53,10 @@ pub fn run(trials: Vec<Trial>) -> ! {
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
 }
 
-/// Like [`run`], but one test at a time: for those that share a GPU's process-wide state.
+/// Like [`run`], but one test at a time unless told otherwise: for those that share a GPU's process-wide state.
 pub fn run_serially(trials: Vec<Trial>) -> ! {
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(1);
     libtest_mimic::run(&arguments, trials).exit()
 }
 

@@ -46,8 +46,7 @@ pub fn listening<R>(listener: impl FnMut(&Record) + 'static, action: impl FnOnce
 /// Each line that this thread logs during `action`, as `target: message`.
 pub fn collect<R>(action: impl FnOnce() -> R) -> (R, Vec<String>) {
     let (sender, receiver) = std::sync::mpsc::channel();
-    let send = move |record: &Record| {
-        sender.send(format!("{}: {}", record.target(), record.args())).unwrap()
-    };
+    let send =
+        move |record: &Record| drop(sender.send(format!("{}: {}", record.target(), record.args())));
     (listening(send, action), receiver.try_iter().collect())
 }

@@ -15,6 +15,10 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     for precision in [Precision::Fp32, Precision::Fp16] {
         for name in ["sinet_softmax", "deeplab_person", "prisma"] {
+            // On the photo, one of prisma's activations is beyond FP16's range.
+            if name == "prisma" && matches!(precision, Precision::Fp16) {
+                continue;
+            }
             let precision = precision.clone();
             trials.push(trial(format!("segmenter_{name}_{precision}"), move || {
                 segmenter(name, precision)
@@ -96,7 +100,7 @@ fn resnet18(precision: Precision) -> Outcome {
 
 fn segmenter(name: &str, precision: Precision) -> Outcome {
     let tolerance = if matches!(precision, Precision::Fp32) { FP32 } else { FP16 };
-    let builder = gpu_builder()?.precision(precision.clone()).tf32(false);
+    let builder = gpu_builder()?.precision(precision.clone()).tf32(tolerance != FP32);
     let (path, folder) = (corpus(&format!("onnx/{name}.onnx"))?, tempfile::tempdir()?);
     let model = Model::onnx(&path)?;
     let input = model.inputs().remove(0);

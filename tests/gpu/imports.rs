@@ -67,9 +67,9 @@ fn recorded(stem: &str) -> Outcome<(Model, Named, Named)> {
 
 fn trained(stem: &str, precision: Precision) -> Outcome {
     let tolerance = if matches!(precision, Precision::Fp32) { FP32 } else { FP16 };
-    let mut builder = gpu_builder()?.precision(precision.clone()).tf32(false);
+    let mut builder = gpu_builder()?.precision(precision.clone()).tf32(tolerance != FP32);
     let (model, inputs, expected) = recorded(stem)?;
-    let reads_digits = stem.contains("lenet");
+    let reads_digits = stem.starts_with("caffe/trained/lenet");
     if reads_digits {
         builder = builder.max_batch_size(64);
     }

@@ -49,9 +49,11 @@ fn a_refused_plan_is_explained_and_rebuilt_by_the_cache() -> Outcome {
     assert_runs(&cached.build(&small_net(1))?)?;
     let plan = cached.build_plan(&small_net(1))?;
     let path = plan.path().unwrap();
-    println!("header: {:02x?}", &plan.as_bytes()[..32]);
     assert_eq!(path.with_extension("kernels").exists(), trt.capabilities().compiles_at_run_time);
     assert_runs(&cached.build(&small_net(1))?)?;
+
+    let cut = Plan::from_bytes(&plan.as_bytes()[..plan.as_bytes().len() - 1]);
+    assert_error(cut.and_then(|cut| trt.load_engine(&cut)), &["is truncated"]);
 
     // The header's format number and patch version, as another release would have written them.
     let mut stale = plan.as_bytes().to_vec();

@@ -88,10 +88,9 @@ fn debug_sync_runs_layer_by_layer() -> Outcome {
     let mut context = batched_engine(gpu_builder()?.debug_sync(true))?.context()?;
     let (launches, lines) =
         logs::collect(|| [1, 2].map(|seed| check(&mut context, 2, seed).unwrap()));
-    println!(
-        "{:#?}",
-        lines.iter().filter(|line| line.starts_with("tensorrt")).take(4).collect::<Vec<_>>()
-    );
+    // RTX logs nothing about its layers.
+    let logs_layers = !tensorrt()?.capabilities().compiles_at_run_time;
+    assert!(!logs_layers || lines.iter().any(|line| line.contains("Debug synchronize")));
     assert_eq!(launches, [Launch::DebugSync; 2]);
     Ok(())
 }

@@ -80,7 +80,7 @@ fn corpus() -> PathBuf {
 
 fn assets() -> PathBuf {
     std::env::var_os("NVINFER_TEST_ASSETS")
-        .map_or_else(|| root().join("target/assets"), PathBuf::from)
+        .map_or_else(|| root().join("target/test-env/demo"), PathBuf::from)
 }
 
 /// The files `bundle00`, `bundle01` and so on.

@@ -2,6 +2,8 @@
 # Runs nvinfer's tests or benchmarks on a GPU host that has no Rust and no network.
 #
 #   ./run tests [PATTERN]     each test in a process of its own, JOBS at a time
+#   ./run threads [PATTERN]   the tests of the binary "gpu" in one process, JOBS at a time. TensorRT 8
+#                             builds faster so, but tests that expect a CUDA graph need "tests"
 #   ./run benches [PATTERN]   the benchmarks, one after another
 #
 # PATTERN is an extended regular expression over "BINARY TEST", or over a benchmark's name.
@@ -39,6 +41,14 @@ tests)
     echo "$(count passed) passed, $(count FAILED) failed, $(count skipped) skipped"
     [[ -n $results && $(count FAILED) == 0 ]]
     ;;
+threads)
+    mapfile -t others < <("$here/tests/gpu" --list | sed -n 's/^\(.*\): test$/gpu \1/p' |
+        grep -vE -- "$pattern" | sed 's/^gpu /--skip=/')
+    timeout "$LIMIT" "$here/tests/gpu" --exact --test-threads "${JOBS:-$(nproc)}" "${others[@]}" >>"$LOG" 2>&1
+    status=$?
+    tail -n 2 "$LOG"
+    exit $status
+    ;;
 benches)
     failed=0
     for binary in "$here"/benches/*; do
@@ -49,7 +59,7 @@ benches)
     exit $failed
     ;;
 *)
-    sed -n '2,9s/^# \?//p' "$0"
+    sed -n '2,11s/^# \?//p' "$0"
     exit 2
     ;;
 esac

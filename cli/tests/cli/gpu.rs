@@ -57,7 +57,7 @@ fn through_nvidias_parser(model: &str, npz: &str) -> Outcome {
         return skip("a TensorRT with NVIDIA's Caffe and UFF parsers");
     }
     folder.link("corpus", corpus()?)?;
-    let flags = "--parser nvidia --no-tf32 --max-batch 32 -o out.npz";
+    let flags = "--parser nvidia --no-tf32 --max-batch 64 -o out.npz";
     folder.trt(&format!("run {model} {flags} --data {npz}")).succeeds();
     let (mut actual, expected) = (folder.npz("out.npz")?, recorded_outputs(&folder.path(npz))?);
     // These parsers pad a vector with axes of size 1.
