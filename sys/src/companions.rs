@@ -137,14 +137,12 @@ impl Library {
         })
     }
 
-    /// Whether a CUDA library that TensorRT opens by one of `names` would load. `package` is its
+    /// Whether a CUDA library that TensorRT opens by `name` would load. `package` is its
     /// folder in NVIDIA's wheels.
-    pub(crate) fn can_load(&self, package: &str, names: &[&str]) -> bool {
+    pub(crate) fn can_load(&self, package: &str, name: &str) -> bool {
         let folders = [self.folder(), self.folder().join("../nvidia").join(package).join("lib")];
-        names.iter().any(|name| {
-            folders.iter().any(|folder| folder.join(name).exists())
-                // Kept loaded: TensorRT is about to open it too.
-                || SharedObject::open(name.into()).map(std::mem::forget).is_ok()
-        })
+        folders.iter().any(|folder| folder.join(name).exists())
+            // Kept loaded: TensorRT is about to open it too.
+            || SharedObject::open(name.into()).map(std::mem::forget).is_ok()
     }
 }

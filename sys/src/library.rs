@@ -105,11 +105,13 @@ impl Library {
     }
 
     /// This library driven through an older version's table, so that it can do only what that
-    /// version can. `None` if the table does not hold for it.
+    /// version can. `None` unless the table is built in, and holds for it.
     ///
     /// It lets the code for a version that is not at hand be tested on a newer one.
     pub fn restricted_to(&self, table: &'static Table<'static>) -> Option<&'static Library> {
-        let holds = table.conflicts(self.table).is_empty();
+        // Anybody can parse a table, and one that leaves facts out would conflict with nothing.
+        let built_in = Table::all().iter().any(|known| std::ptr::eq(known, table));
+        let holds = built_in && table.conflicts(self.table).is_empty();
         holds.then(|| Library::leak(self.object, self.version, self.number, table))
     }
 

@@ -115,5 +115,8 @@ fn a_missing_method_names_the_versions_that_have_it() -> Outcome {
 
 fn a_table_that_does_not_hold_cannot_drive_a_library() -> Outcome {
     assert!(rtx()?.restricted_to(&Table::all()[0]).is_none());
+    let empty = Box::leak(Box::new(Table::parse("version RTX 1.6").unwrap()));
+    assert!(rtx()?.restricted_to(empty).is_none());
+    assert!(rtx()?.restricted_to(rtx()?.table()).is_some());
     Ok(())
 }

@@ -73,17 +73,22 @@ pub unsafe fn drop_missing_tactic_sources(
     trt: &Library,
     config: *mut IBuilderConfig,
 ) -> Result<()> {
-    const SOURCES: [(&str, &str, &[&str]); 3] = [
-        ("kCUBLAS", "cublas", &["libcublas.so.10", "libcublas.so.11", "libcublas.so.12"]),
-        ("kCUBLAS_LT", "cublas", &["libcublasLt.so.10", "libcublasLt.so.11", "libcublasLt.so.12"]),
-        ("kCUDNN", "cudnn", &["libcudnn.so.8"]),
+    // TensorRT was built for CUDA 10 and 11 up to 8.5, and for 11 and 12 from then on.
+    let version = trt.version();
+    let cuda: &[u8] = if (version.major, version.minor) <= (8, 5) { &[10, 11] } else { &[11, 12] };
+    let sources: [(&str, &str, &str, &[u8]); 3] = [
+        ("kCUBLAS", "cublas", "libcublas", cuda),
+        ("kCUBLAS_LT", "cublas", "libcublasLt", cuda),
+        ("kCUDNN", "cudnn", "libcudnn", &[8]),
     ];
     // SAFETY: the caller vouches for the configuration.
     let enabled = unsafe { trt.IBuilderConfig_getTacticSources(config)? };
     let mut usable = enabled;
-    for (source, package, names) in SOURCES {
+    for (source, package, stem, majors) in sources {
+        let installed =
+            || majors.iter().any(|major| trt.can_load(package, &format!("{stem}.so.{major}")));
         let bit = trt.value(&format!("TacticSource::{source}")).map_or(0, |bit| 1 << bit);
-        if enabled & bit != 0 && !trt.can_load(package, names) {
+        if enabled & bit != 0 && !installed() {
             log::info!("building without the tactic source {source}: {package} is not installed");
             usable &= !bit;
         }
