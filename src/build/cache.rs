@@ -16,6 +16,15 @@ pub(super) struct Entry {
     path: PathBuf,
 }
 
+fn is_about_the_machine(error: &Error) -> bool {
+    match error {
+        Error::TensorRt { messages, .. } => messages
+            .iter()
+            .any(|text| text.contains("OutOfMemory") || text.contains("out of memory")),
+        error => !matches!(error, Error::Plan { .. } | Error::Io { .. }),
+    }
+}
+
 impl Entry {
     pub fn new(
         folder: &Path,
@@ -53,10 +62,13 @@ impl Entry {
         if let Ok(loaded) = self.open().and_then(load) {
             return Ok(loaded);
         }
-        let _lock = self.lock()?;
+        // Where no lock can be made, storing fails too, and says why.
+        let _lock = self.lock().ok();
         match self.open().and_then(load) {
             // Another process built it meanwhile.
             Ok(loaded) => return Ok(loaded),
+            // A new plan would fare no better, and the stored one may be good.
+            Err(error) if is_about_the_machine(&error) => return Err(error),
             Err(error) if self.path.exists() => {
                 log::warn!("building a cached engine again: {error}")
             }
@@ -82,7 +94,7 @@ impl Entry {
     }
 
     fn store(&self, plan: &Plan) -> Result<()> {
-        // Whatever is there belongs to the old plan. If it cannot go, saving says why.
+        // What is there belongs to a plan that was of no use. If it cannot go, saving says why.
         for stale in [files::beside(&self.path, ".json"), self.path.with_extension("kernels")] {
             let _ = fs::remove_file(stale);
         }

@@ -1,7 +1,9 @@
 //! One run of TensorRT's builder.
 
+use std::cell::OnceCell;
+
 use nvinfer_sys::portable::{self, Typing};
-use nvinfer_sys::{IBuilder, INetworkDefinition, ITensor, Owned};
+use nvinfer_sys::{IBuilder, INetworkDefinition, ITensor, ITimingCache, Owned};
 
 use super::config::Config;
 use super::options::DEFAULT_LEVEL;
@@ -18,6 +20,8 @@ pub(super) struct Network {
     // Before the builder, which must outlive it.
     definition: Owned<INetworkDefinition>,
     builder: Owned<IBuilder>,
+    /// After the builder, which it must outlive.
+    pub timings: OnceCell<Owned<ITimingCache>>,
     pub implicit_batch: bool,
 }
 
@@ -32,6 +36,7 @@ impl Network {
                 trt,
                 definition,
                 builder,
+                timings: OnceCell::new(),
                 implicit_batch: typing == Typing::ImplicitBatch,
             })
         })
@@ -99,14 +104,16 @@ pub(super) fn compile(
     match source {
         Kind::Model(model) => {
             let model = prepare::prepare(model, options, Some(trt.capabilities()))?;
-            // FP16 that the model's author chose stays where it is. TensorRT 8 cannot be told
-            // that, and refuses such a model without its flag.
+            // FP16 that the model's author chose stays where it is, and spreads no further.
             let authors_fp16 = !fp16 && model.uses(DataType::F16);
+            if authors_fp16 {
+                let feature = "way to keep a model's own mix of FP16 and FP32 (`Precision::Fp16` lets it choose)";
+                trt.require(feature, |can| can.strong_typing)?;
+            }
             let network =
                 Network::new(trt, if authors_fp16 { Typing::Strong } else { Typing::Weak })?;
-            let flag = fp16 || (authors_fp16 && !trt.capabilities().strong_typing);
             onnx::parse(&network, &model)
-                .and_then(|_parser| finish(settings, &network, device, flag))
+                .and_then(|_parser| finish(settings, &network, device, fp16))
                 .map_err(|error| blame_data_dependent_shapes(error, trt, &model))
         }
         Kind::NvidiaParser(files) => {
@@ -148,9 +155,7 @@ fn finish(
         };
         Ok(plan.bytes()?.to_vec())
     });
-    if config.was_cancelled() {
-        return Err(Error::Cancelled);
-    }
+    config.check_progress()?;
     let bytes = built.map_err(|error| dla::explain(error, settings.options.dla, &placement))?;
     // The plan may have taken minutes, and is worth more than the timings.
     if let Err(error) = config.save_timings() {
@@ -159,7 +164,7 @@ fn finish(
     let mut metadata =
         Metadata::new(&bytes, trt.version(), device, settings.options.describe(), tensors);
     metadata.placement = placement;
-    Plan::new(bytes, Some(metadata), None)
+    Ok(Plan::vouched_for(bytes, metadata, None))
 }
 
 /// TensorRT's own message for these operations does not say that the version is the cause.

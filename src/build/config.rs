@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::path::Path;
 
-use nvinfer_sys::{Dims64, IBuilderConfig, ITimingCache, Owned, portable};
+use nvinfer_sys::{Dims64, IBuilderConfig, Owned, portable};
 
 use super::compile::Network;
 use super::options::{DEFAULT_LEVEL, Options, invalid};
@@ -16,7 +16,7 @@ use crate::{Device, Error, Result, files};
 /// The fields drop in this order, each before what it borrows.
 pub(super) struct Config<'a> {
     config: Owned<IBuilderConfig>,
-    timings: Option<(Owned<ITimingCache>, &'a Path)>,
+    timing_file: Option<&'a Path>,
     monitor: Option<Monitor>,
     network: &'a Network,
 }
@@ -33,7 +33,7 @@ impl<'a> Config<'a> {
         // SAFETY: the builder is live, and is borrowed for as long as the configuration exists.
         let config =
             unsafe { Owned::new(trt, trt.IBuilder_createBuilderConfig(network.builder())?)? };
-        let mut this = Config { config, timings: None, monitor: None, network };
+        let mut this = Config { config, timing_file: None, monitor: None, network };
         this.set_options(&settings.options, device, fp16)?;
         this.set_shapes(&settings.options, inputs)?;
         if let Some(path) = &settings.timing_cache {
@@ -51,8 +51,9 @@ impl<'a> Config<'a> {
         self.config.as_ptr()
     }
 
-    pub fn was_cancelled(&self) -> bool {
-        self.monitor.as_ref().is_some_and(Monitor::was_cancelled)
+    /// Passes on what the progress closure did: it may have cancelled the build, or panicked.
+    pub fn check_progress(&self) -> Result<()> {
+        self.monitor.as_ref().map_or(Ok(()), Monitor::check)
     }
 
     fn set_options(&self, options: &Options, device: Option<Device>, fp16: bool) -> Result<()> {
@@ -160,7 +161,8 @@ impl<'a> Config<'a> {
                 trt,
                 trt.IBuilderConfig_createTimingCache(config, bytes.as_ptr(), bytes.len())?,
             )?;
-            let (cache, _) = self.timings.insert((cache, path));
+            let cache = self.network.timings.get_or_init(|| cache);
+            self.timing_file = Some(path);
             accepted(trt.IBuilderConfig_setTimingCache(config, cache.as_ptr(), false)?)
         });
         match loaded {
@@ -176,7 +178,8 @@ impl<'a> Config<'a> {
     }
 
     pub fn save_timings(&self) -> Result<()> {
-        let (trt, Some((cache, path))) = (self.network.trt.sys(), &self.timings) else {
+        let trt = self.network.trt.sys();
+        let (Some(cache), Some(path)) = (self.network.timings.get(), self.timing_file) else {
             return Ok(());
         };
         attempt("serialise the timing cache", || {

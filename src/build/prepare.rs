@@ -19,7 +19,7 @@ pub(super) fn prepare(
         let report = model.convert_to_fp16()?;
         report.kept.iter().for_each(|node| log::info!("{node}"));
     }
-    if !options.tf32 && can.is_some_and(|can| !can.tf32_flag) {
+    if !options.tf32 && !can.is_some_and(|can| can.tf32_flag) {
         model.split_fp32_products()?;
     }
     Ok(model)

@@ -1,15 +1,17 @@
 //! Reports from a build under way, and cancelling it.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::ffi::c_char;
 use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{Callback, IProgressMonitor, Library, This, hold_panic};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// How far one phase of a build has come. Phases nest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,13 +33,20 @@ struct State {
     observer: Observer,
     phases: Mutex<HashMap<String, Progress>>,
     cancelled: AtomicBool,
+    /// Kept here, so that it reaches this build's caller from whichever thread it happened on.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 pub(super) struct Monitor(Callback<IProgressMonitor, State>);
 
 impl Monitor {
     pub fn new(trt: &Library, observer: Observer) -> Result<Self> {
-        let state = State { observer, phases: Mutex::default(), cancelled: AtomicBool::new(false) };
+        let state = State {
+            observer,
+            phases: Mutex::default(),
+            cancelled: AtomicBool::new(false),
+            panic: Mutex::default(),
+        };
         let callback = Callback::<IProgressMonitor, _>::new(trt, state)?;
         Ok(Monitor(callback.phaseStart(start).stepComplete(step).phaseFinish(finish)))
     }
@@ -46,8 +55,13 @@ impl Monitor {
         self.0.as_ptr()
     }
 
-    pub fn was_cancelled(&self) -> bool {
-        self.0.state().cancelled.load(Ordering::Relaxed)
+    pub fn check(&self) -> Result<()> {
+        let state = self.0.state();
+        let panic = state.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
+        if state.cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 }
 
@@ -59,7 +73,13 @@ impl State {
     /// Tells the observer what `update` gives, and says whether to go on. A panic cancels too.
     fn report(&self, update: impl FnOnce() -> Option<Progress>) -> bool {
         let observe = || update().is_none_or(|progress| (self.observer)(&progress).is_continue());
-        if !self.cancelled.load(Ordering::Relaxed) && hold_panic(observe) != Some(true) {
+        let hold = |panic| {
+            hold_panic(|| *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic));
+            false
+        };
+        if !self.cancelled.load(Ordering::Relaxed)
+            && !catch_unwind(AssertUnwindSafe(observe)).unwrap_or_else(hold)
+        {
             self.cancelled.store(true, Ordering::Relaxed);
         }
         !self.cancelled.load(Ordering::Relaxed)

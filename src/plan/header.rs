@@ -1,6 +1,6 @@
 //! The first bytes of a plan.
 //!
-//! NVIDIA does not document them, so they serve only to explain what is wrong. In every version a
+//! NVIDIA does not document them, so they count only for a plan that no checksum vouches for. A
 //! plan begins with four letters that end in `trt`, and has its size at byte 16. From 8.6 on, the
 //! version that built it follows.
 
@@ -30,7 +30,7 @@ pub(super) fn read(plan: &[u8]) -> Result<Origin, PlanFault> {
         |edition| Origin::Exactly(Version::new(edition, major.into(), minor.into(), patch.into()));
     let origin = match letter {
         b'p' => Origin::Before8_6,
-        b'f' if major >= 8 => exactly(Edition::Standard),
+        b'f' | b'v' if major >= 8 => exactly(Edition::Standard),
         b'f' | b'v' => exactly(Edition::Rtx),
         _ => return Ok(Origin::Unknown),
     };

@@ -31,34 +31,41 @@ pub struct Plan {
 impl Plan {
     /// Takes the bytes of a plan, whoever built it.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Plan::new(bytes.into(), None, None)
+        Plan::unknown(bytes.into(), None)
     }
 
-    pub(crate) fn new(
-        bytes: Vec<u8>,
-        metadata: Option<Metadata>,
-        path: Option<PathBuf>,
-    ) -> Result<Self> {
+    /// Bytes that nothing but their header speaks for.
+    fn unknown(bytes: Vec<u8>, path: Option<PathBuf>) -> Result<Self> {
         match header::read(&bytes) {
             Ok(origin) => {
-                Ok(Plan { bytes, origin, metadata, path, dla_core: None, kernel_cache: None })
+                Ok(Plan { bytes, origin, metadata: None, path, dla_core: None, kernel_cache: None })
             }
             Err(fault) => Err(Error::Plan { path, fault }),
         }
+    }
+
+    /// Bytes that TensorRT is known to have written, whatever their header looks like.
+    pub(crate) fn vouched_for(bytes: Vec<u8>, metadata: Metadata, path: Option<PathBuf>) -> Self {
+        let origin = header::read(&bytes).unwrap_or(Origin::Unknown);
+        Plan { bytes, origin, metadata: Some(metadata), path, dla_core: None, kernel_cache: None }
     }
 
     /// Reads a plan file, whoever wrote it. If `PATH.json` holds its metadata, the checksum is
     /// checked.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let mut plan = Plan::new(files::read(path)?, None, Some(path.to_owned()))?;
-        if let Some(json) = files::read_if_present(&files::beside(path, ".json"))? {
-            plan.metadata = Metadata::parse(&json).map_err(|fault| plan.error(fault))?;
+        let bytes = files::read(path)?;
+        let json = files::read_if_present(&files::beside(path, ".json"))?.unwrap_or_default();
+        let checked = Metadata::parse(&json).and_then(|metadata| {
+            metadata.map(|metadata| metadata.check(&bytes).map(|()| metadata)).transpose()
+        });
+        let path = Some(path.to_owned());
+        match checked {
+            Ok(Some(metadata)) => Ok(Plan::vouched_for(bytes, metadata, path)),
+            Ok(None) => Plan::unknown(bytes, path),
+            // The header knows better if this is some other kind of file.
+            Err(fault) => Err(Plan::unknown(bytes, path)?.error(fault)),
         }
-        if let Some(metadata) = &plan.metadata {
-            metadata.check(&plan.bytes).map_err(|fault| plan.error(fault))?;
-        }
-        Ok(plan)
     }
 
     /// Writes the plain plan, which `trtexec` and Triton can load, and its metadata to `PATH.json`.

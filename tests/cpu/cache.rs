@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         damaged_entries_are_built_again,
         threads_that_race_build_once,
         an_unusable_folder_is_an_error,
+        an_entry_that_cannot_be_written_still_gives_the_plan,
     ]
 }
 
@@ -70,6 +71,19 @@ fn threads_that_race_build_once() -> Outcome {
     });
     assert_eq!(plans.iter().filter(|plan| plan.path().is_none()).count(), 1);
     assert!(plans.iter().all(|plan| plan.as_bytes() == plans[0].as_bytes()));
+    Ok(())
+}
+
+fn an_entry_that_cannot_be_written_still_gives_the_plan() -> Outcome {
+    let (folder, model) = (tempfile::tempdir()?, unary("Relu", [4]));
+    let cached = builder()?.cache_dir(folder.path());
+    cached.build_plan(&model)?;
+    let plan = entries(folder.path()).remove(0);
+    for file in [plan.with_extension("lock"), plan] {
+        fs::remove_file(&file)?;
+        fs::create_dir(file)?;
+    }
+    assert_eq!(cached.build_plan(&model)?.path(), None);
     Ok(())
 }
 

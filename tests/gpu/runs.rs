@@ -200,10 +200,14 @@ fn threads_share_an_engine_in_any_drop_order() -> Outcome {
 }
 
 fn a_model_that_is_already_fp16_runs() -> Outcome {
-    let builder = gpu_builder()?;
+    let mut builder = gpu_builder()?;
     let converted = Builder::new().precision(Precision::Fp16).convert(&small_net(1))?;
     assert!(converted.uses(DataType::F16));
     let (x, y) = batch(1, 1)?;
+    if !tensorrt()?.capabilities().strong_typing {
+        assert_error(builder.build(&converted), &["`Precision::Fp16`"]);
+        builder = builder.precision(Precision::Fp16);
+    }
     assert_close(builder.build(&converted)?.context()?.run([("x", &x)])?.get("y")?, &y, FP16);
     Ok(())
 }
