@@ -96,6 +96,12 @@ impl Context {
                 .map_or(Ok(()), |reason| Err(port.error(TensorFault::Unusable { reason })))?;
         }
         let option = |name| engine.metadata()?.options().get(name).map(String::as_str);
+        // A DLA's work is not CUDA kernels, and a graph that missed it would give old results.
+        // Another program's plan does not say whether it uses one.
+        let may_use_dla = shared.dla_core.is_some()
+            || engine.metadata().is_none()
+                && shared.device.is_integrated()
+                && shared.trt.dla_cores(shared.device)? > 0;
         let _current = shared.device.enter()?;
         Ok(Context {
             runner: Runner::new(shared, Execution::new(&engine)?),
@@ -106,8 +112,7 @@ impl Context {
             event: Event::new(shared.device)?,
             launch: if option("debug_sync") == Some("true") {
                 Launch::DebugSync
-            } else if shared.dla_core.is_some() {
-                // A DLA's work is not CUDA kernels, and a graph that missed it would give old results.
+            } else if may_use_dla {
                 Launch::Enqueue
             } else {
                 Launch::Graph
@@ -179,9 +184,13 @@ impl Context {
         Ok(())
     }
 
-    /// Chooses how later runs reach the GPU.
+    /// Chooses how later runs reach the GPU. An engine on a DLA cannot be captured.
+    ///
+    /// On a machine with a DLA, a plan without our metadata is enqueued by default. Ask for
+    /// [`Launch::Graph`] only if you know that it runs on the GPU alone.
     pub fn set_launch(&mut self, launch: Launch) {
-        self.launch = launch;
+        let on_dla = self.engine.dla_core().is_some();
+        self.launch = if on_dla && launch == Launch::Graph { Launch::Enqueue } else { launch };
         self.runner.forget_graph();
     }
 

@@ -12,7 +12,7 @@ use nvinfer_sys::{Method, Owned, This, hold_panic, watch_quietly};
 
 use super::{Engine, Loaded};
 use crate::Result;
-use crate::cuda::hold_off_captures;
+use crate::cuda::{StreamRef, hold_off_captures};
 use crate::error::{accepted, attempt};
 
 type LayerTimes = Mutex<Vec<(String, Duration)>>;
@@ -73,6 +73,16 @@ impl Execution {
                 trt.ICudaEngine_createExecutionContext(owner, strategy)?
             };
             this.context = Some(Owned::new(trt, context)?);
+            // TensorRT 8 promises the first profile only to an engine's very first context.
+            if has_profile && trt.IExecutionContext_getOptimizationProfile(context)? < 0 {
+                let stream = StreamRef::per_thread(shared.device);
+                accepted(trt.IExecutionContext_setOptimizationProfileAsync(
+                    context,
+                    0,
+                    stream.handle.cast(),
+                )?)?;
+                stream.synchronize()?;
+            }
             if trt.has(Method::IExecutionContext_setNvtxVerbosity) {
                 // Engines keep details for the inspector. Marking each launch with them is slow.
                 let names = trt.value("ProfilingVerbosity::kLAYER_NAMES_ONLY")?;
@@ -97,13 +107,16 @@ impl Execution {
             let config = Owned::new(trt, trt.ICudaEngine_createRuntimeConfig(owner)?)?;
             let cache = Owned::new(trt, trt.IRuntimeConfig_createRuntimeCache(config.as_ptr())?)?;
             let (config, cache) = &*self.compiler.insert((config, cache));
-            let kernels = self.engine.0.kernels.bytes();
+            let mut kernels = self.engine.0.kernels.bytes();
             if !kernels.is_empty() {
-                // Kernels for another driver are refused, and compiled afresh.
-                watch_quietly(|| {
+                let taken = watch_quietly(|| {
                     trt.IRuntimeCache_deserialize(cache.as_ptr(), kernels.as_ptr(), kernels.len())
                 })
                 .0?;
+                if !taken {
+                    // They are for another driver. Those compiled now take their place.
+                    kernels.clear();
+                }
             }
             accepted(trt.IRuntimeConfig_setRuntimeCache(config.as_ptr(), cache.as_ptr())?)?;
             // By default a new shape runs slow kernels until its own are compiled in the
