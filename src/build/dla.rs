@@ -115,7 +115,7 @@ mod tests {
             let version = "8.5.2".parse().unwrap();
             let mut metadata = Metadata::new(&bytes, version, None, options, Default::default());
             metadata.placement = dla.map(|_| placement()).unwrap_or_default();
-            Plan::new(bytes, Some(metadata), None).unwrap().save(&path).unwrap();
+            Plan::vouched_for(bytes, metadata, None).save(&path).unwrap();
             Plan::open(path).unwrap()
         };
         let plan = saved(Some(Dla::core(1)));
