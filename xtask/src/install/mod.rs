@@ -8,6 +8,8 @@ mod sources;
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, ensure};
 use sources::Source;
@@ -74,8 +76,13 @@ fn profile() -> Result<Vec<String>> {
             None => {}
         }
     }
+    // To cargo, every git checkout of this workspace is the same one, and never changes. A limit
+    // that no crate reaches, and no other run has, keeps an earlier run's builds from being used.
+    static RUN: LazyLock<u64> =
+        LazyLock::new(|| UNIX_EPOCH.elapsed().map_or(1, |time| time.as_secs()) % (1 << 31));
+    let units = format!("codegen-units={}", *RUN);
     for name in sources::CRATES {
-        let cheap = ["opt-level=0", "debug=false"];
+        let cheap = ["opt-level=0", "debug=false", &units];
         settings.extend(cheap.map(|setting| format!("profile.dev.package.{name}.{setting}")));
     }
     Ok(settings)
