@@ -8,7 +8,8 @@ use crate::{Error, Result, files};
 /// The lines of a text file, without a byte-order mark, outer spaces, or blank lines at the end.
 fn lines(path: &Path, expected: &'static str) -> Result<Vec<String>> {
     let bytes = files::read(path)?;
-    let text = String::from_utf8_lossy(&bytes);
+    // A carriage return alone ends a line too.
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     let text = text.trim_start_matches('\u{feff}').trim_end();
     let reason = match text {
         "" => "it is empty",

@@ -64,6 +64,7 @@ fn labels_and_colours_are_read() -> Outcome {
     let names: Vec<_> = (0..5).map(|class| labels.name(class)).collect();
     assert_eq!(names, ["tench, Tinca", "nightgown long", "class 2", "Void", "class 4"]);
     assert_eq!((labels.len(), labels.find("void"), labels.find("cat")), (4, Some(3), None));
+    assert_eq!(Labels::open(file("cat\rdog\r")?)?.name(1), "dog");
     assert_error(Labels::open(file(" \n")?), &["empty"]);
 
     let palette = Palette::open(file("1 2 3\n4.0\t5  6 0\n")?)?.alpha(99);
