@@ -12,7 +12,7 @@ pub struct Capabilities {
     pub tf32_flag: bool,
     /// The builder can be made to keep the types that the model has.
     pub strong_typing: bool,
-    /// The builder has optimisation levels. Without them, only 0 and the default are accepted.
+    /// The builder has optimisation levels. Without them, only the default is accepted.
     pub optimization_levels: bool,
     /// The builder reports its progress, and can be cancelled.
     pub build_progress: bool,

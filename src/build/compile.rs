@@ -10,7 +10,7 @@ use super::int8::Calibrating;
 use super::options::{DEFAULT_LEVEL, invalid};
 use super::prepare::Prepared;
 use super::progress::Monitor;
-use super::{Builder, Kind, dla, fp32, int8, onnx, prepare, quick, refit, work};
+use super::{Builder, Kind, dla, fp32, int8, onnx, prepare, refit, work};
 use crate::cuda::{hold_off_captures, keeping_context};
 use crate::engine::data_type;
 use crate::error::attempt;
@@ -116,8 +116,8 @@ pub(super) fn compile(
     source: Kind,
 ) -> Result<Plan> {
     let options = &settings.options;
-    if ![0, DEFAULT_LEVEL].contains(&options.optimization_level) {
-        trt.require("optimization_level other than 0 and 3", |can| can.optimization_levels)?;
+    if options.optimization_level != DEFAULT_LEVEL {
+        trt.require("optimization_level other than 3", |can| can.optimization_levels)?;
     }
     if settings.progress.is_some() {
         trt.require("report of a build's progress", |can| can.build_progress)?;
@@ -201,17 +201,14 @@ pub(super) fn finish(
             Ok(plan.bytes()?.to_vec())
         })
     };
-    let quick = settings.options.optimization_level == 0 && !trt.capabilities().optimization_levels;
     let deployment = &settings.options.deployment;
-    let built =
-        deployment.in_turn(|| if quick { quick::build(trt, &config, build) } else { build() });
+    let built = deployment.in_turn(build);
     network.monitor.get().map_or(Ok(()), Monitor::check)?;
     network.calibrator.get().map_or(Ok(()), Calibrating::check)?;
     let built = built.map_err(|error| deployment.explain(error, trt, device));
     let bytes = built.map_err(|error| dla::explain(error, settings.options.dla, &placement))?;
-    // The plan may have taken minutes, and is worth more than the timings. Those of a quick build
-    // would make later ones take its kernels for the fastest.
-    if !quick && let Err(error) = config.save_timings() {
+    // The plan may have taken minutes, and is worth more than the timings.
+    if let Err(error) = config.save_timings() {
         log::warn!("the timing cache was not saved: {error}");
     }
     let mut metadata =

@@ -66,9 +66,7 @@ impl<'a> Config<'a> {
             if let Some(count) = options.timing_iterations {
                 trt.IBuilderConfig_setAvgTimingIterations(config, count as i32)?;
             }
-            if options.optimization_level != DEFAULT_LEVEL
-                && self.network.trt.capabilities().optimization_levels
-            {
+            if options.optimization_level != DEFAULT_LEVEL {
                 trt.IBuilderConfig_setBuilderOptimizationLevel(
                     config,
                     options.optimization_level.into(),

@@ -15,7 +15,6 @@ mod onnx;
 mod options;
 mod prepare;
 mod progress;
-mod quick;
 mod refit;
 mod shapes;
 mod work;
@@ -199,7 +198,7 @@ impl Builder {
     }
 
     /// From 0, the quickest build, to 5, the widest search. The default is 3, and before TensorRT
-    /// 8.6 the only other is 0.
+    /// 8.6 there is no other.
     pub fn optimization_level(mut self, level: u8) -> Self {
         self.options.optimization_level = level;
         self

@@ -16,6 +16,7 @@ pub mod trained;
 pub mod vision;
 
 use std::path::PathBuf;
+use std::sync::Once;
 
 use nvinfer::model::Reference;
 use nvinfer::sys::Table;
@@ -39,19 +40,24 @@ pub fn gpu() -> Outcome<Device> {
     Device::new(0).or_else(|_| skip("a GPU"))
 }
 
-/// A builder that can make plans on this machine, at the level `NVINFER_TEST_LEVEL`.
+/// A builder that can make plans on this machine.
 pub fn builder() -> Outcome<Builder> {
     let trt = tensorrt()?;
     if !trt.capabilities().builds_without_gpu {
         gpu()?;
     }
-    let level = std::env::var("NVINFER_TEST_LEVEL").map(|level| level.parse().expect("a level"));
-    Ok(level.into_iter().fold(trt.builder(), Builder::optimization_level))
+    Ok(trt.builder())
 }
 
 /// A builder whose engines can run on this machine.
 pub fn gpu_builder() -> Outcome<Builder> {
     gpu()?;
+    // TensorRT 8.5 takes 7 s to unpack its kernels whenever no other builder exists.
+    static FIRST: Once = Once::new();
+    let trt = tensorrt()?;
+    if trt.capabilities().timing_cache {
+        FIRST.call_once(|| std::mem::forget(trt.sys().create_builder()));
+    }
     builder()
 }
 

@@ -13,7 +13,6 @@ mod network;
 mod plans;
 mod plugins;
 mod profile;
-mod quick;
 mod refit;
 mod runs;
 mod serving;
@@ -39,7 +38,6 @@ fn main() {
         plans::trials(),
         plugins::trials(),
         profile::trials(),
-        quick::trials(),
         refit::trials(),
         runs::trials(),
         serving::trials(),
