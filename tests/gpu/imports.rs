@@ -27,6 +27,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = trials![
         caffe_layers_match_caffe,
         ssd_detects_what_the_reference_does,
+        ssd_heads_take_a_batch_and_may_find_nothing,
         nvidias_caffe_parser_reads_the_digits_with_an_implicit_batch,
         nvidias_uff_parser_matches_the_corpus,
     ];
@@ -105,11 +106,43 @@ fn caffe_layers_match_caffe() -> Outcome {
     Ok(())
 }
 
-fn ssd_detects_what_the_reference_does() -> Outcome {
-    let builder = gpu_builder()?.tf32(false);
-    if !tensorrt()?.capabilities().data_dependent_shapes {
-        return skip("a TensorRT with NonMaxSuppression");
+fn builder_with_suppression() -> Outcome<Builder> {
+    let (builder, can) = (gpu_builder()?.tf32(false), tensorrt()?.capabilities());
+    if can.data_dependent_shapes { Ok(builder) } else { skip("a TensorRT with NonMaxSuppression") }
+}
+
+fn ssd_heads_take_a_batch_and_may_find_nothing() -> Outcome {
+    let builder = builder_with_suppression()?;
+    let text = r#"input: "image" input_shape { dim: [2, 1, 4, 4] }
+        input: "loc" input_shape { dim: [2, 64] }
+        input: "conf" input_shape { dim: [2, 48] }
+        layer { name: "priors" type: "PriorBox" bottom: "image" bottom: "image" top: "priors"
+          prior_box_param { min_size: 3 } }
+        layer { name: "rows" type: "DetectionOutput" top: "rows"
+          bottom: "loc" bottom: "conf" bottom: "priors"
+          detection_output_param { num_classes: 3 code_type: CENTER_SIZE keep_top_k: 9
+            confidence_threshold: 0.3 nms_param { nms_threshold: 0.4 top_k: 10 } } }"#;
+    let model = Model::from_bytes(text, &ImportOptions::new())?;
+    let (cpu, mut context) = (Reference::new(&model)?, builder.build(&model)?.context()?);
+    for (seed, highest) in [(1, 1.0), (2, 0.2), (3, 0.4)] {
+        let inputs = [
+            ("image", &[2, 1, 4, 4][..], 1.0),
+            ("loc", &[2, 64], 1.0),
+            ("conf", &[2, 48], highest),
+        ];
+        let inputs =
+            inputs.map(|(name, shape, scale)| (name.to_owned(), noise(shape, seed, scale)));
+        let (inputs, label) = (Vec::from(inputs), format!("scores up to {highest}"));
+        let expected = cpu.run(borrowed(&inputs))?;
+        let found = expected[0].1.to_f32()?.chunks(7).any(|row| row[2] > 0.0);
+        assert_eq!(found, highest > 0.3);
+        assert_all_close(&label, &context.run(borrowed(&inputs))?.to_tensors()?, &expected, FP32)?;
     }
+    Ok(())
+}
+
+fn ssd_detects_what_the_reference_does() -> Outcome {
+    let builder = builder_with_suppression()?;
     let model = Model::open_with(
         corpus("caffe/deploy/mobilenet_ssd.prototxt")?,
         &ImportOptions::new().random_weights(1),

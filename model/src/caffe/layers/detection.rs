@@ -13,7 +13,7 @@ use crate::caffe::{Blob, Fault, Layer};
 use crate::import::limits::element_count;
 use crate::{DataType, Tensor, Value};
 
-/// Sinks the score of a row that an image must not take. It is within FP16's range.
+/// The score of a candidate that did not survive. It is within FP16's range.
 const PENALTY: f32 = -30_000.0;
 
 /// The sizes of the problem. A group is one class of one image: suppression treats each alone.
@@ -96,7 +96,7 @@ pub(super) fn detection_output(layer: &mut Layer) -> Tops {
     let boxes = decode(layer, fields, &sizes, offsets.value, &known.values())?;
     let (scores, boxes) = candidates(layer, &sizes, scores.value, boxes)?;
     let survivors = suppress(layer, fields, &sizes, scores, boxes)?;
-    let chosen = best_of_each_image(layer, &sizes, scores, survivors)?;
+    let chosen = best_of_each_image(layer, &sizes, survivors)?;
     let table = table(layer, &sizes, scores, boxes)?;
     let rows = layer.gather(table, chosen, 0);
     let shape = [1, 1, sizes.images * sizes.kept, 7];
@@ -181,22 +181,23 @@ fn candidates(
     Ok((scores, layer.gather(boxes, row, 0)))
 }
 
-/// The group and the row of each candidate that survives, in no set order, padded to `rows` with
-/// the group and the row after the last.
+/// The score of each candidate that survives, and `PENALTY` for the others: `[groups, 1, candidates]`.
 fn suppress(
     layer: &mut Layer,
     fields: Fields,
     sizes: &Sizes,
     scores: Value,
     boxes: Value,
-) -> Result<(Value, Value), Fault> {
+) -> Result<Value, Fault> {
     let nms = fields.message("nms_param")?;
     let (overlap, eta) = (nms.or("nms_threshold", 0.3_f32)?, nms.or("eta", 1.0_f32)?);
     ensure!(overlap >= 0.0, "`nms_threshold` must not be negative");
     ensure!(eta >= 1.0 || overlap <= 0.5, "TensorRT has no adaptive threshold, so `eta` must be 1");
+    let shape = [sizes.groups(), 1, sizes.candidates];
+    let scores = layer.graph.reshape(scores, &signed(&shape));
     let inputs = [
         boxes,
-        layer.graph.reshape(scores, &signed(&[sizes.groups(), 1, sizes.candidates])),
+        scores,
         layer.graph.ints(&[sizes.candidates as i64]),
         floats(layer, &[1], |_| overlap.min(1.0))?,
         fields
@@ -205,49 +206,27 @@ fn suppress(
     ];
     let selected = layer.graph.op("NonMaxSuppression", inputs);
 
-    // The length of `selected` depends on the data. A Gather has the shape of its indices, so from
-    // here on no shape does, and TensorRT needs no output allocator.
-    let padding = ints(layer, &[sizes.rows(), 3], |index| [sizes.groups(), 0, 0][index % 3])?;
-    let padded = layer.graph.concat([selected, padding], 0);
-    let leading = ints(layer, &[sizes.rows()], |index| index)?;
-    let selected = layer.gather(padded, leading, 0);
-    let [group, candidate] = [0, 2].map(|column| {
-        let column = layer.graph.ints(&[column]);
-        let column = layer.gather(selected, column, 1);
-        layer.graph.reshape(column, &[-1])
-    });
-    let step = layer.graph.ints(&[sizes.candidates as i64]);
-    let first = layer.graph.op("Mul", [group, step]);
-    Ok((group, layer.graph.op("Add", [first, candidate])))
+    // The length of `selected` depends on the data. After these two nodes no shape does, so TensorRT
+    // needs no output allocator. Any others here would go to TensorRT 8's graph compiler, which
+    // cannot build them for such a length.
+    let survivors = layer.graph.op("GatherND", [scores, selected]);
+    let sunk = floats(layer, &shape, |_| PENALTY)?;
+    Ok(layer.graph.op("ScatterND", [sunk, selected, survivors]))
 }
 
 /// The rows of the table that each image gets, `[images, kept]`, in Caffe's order.
-fn best_of_each_image(
-    layer: &mut Layer,
-    sizes: &Sizes,
-    scores: Value,
-    (group, row): (Value, Value),
-) -> Result<Value, Fault> {
-    let (images, groups, rows) = (sizes.images, sizes.groups(), sizes.rows());
-    let parts = [layer.graph.reshape(scores, &[-1]), floats(layer, &[1], |_| 0.0)?];
-    let scores = layer.graph.concat(parts, 0);
-    let scores = layer.gather(scores, row, 0);
-    let penalties = floats(layer, &[images, groups + 1], |index| {
-        let (image, group) = (index / (groups + 1), index % (groups + 1));
-        if sizes.image(group) == image { 0.0 } else { PENALTY }
-    })?;
-    let penalties = layer.gather(penalties, group, 1);
-    let scores = layer.graph.op("Add", [penalties, scores]);
+fn best_of_each_image(layer: &mut Layer, sizes: &Sizes, scores: Value) -> Result<Value, Fault> {
+    let (images, rows) = (sizes.images, sizes.rows());
+    let scores = layer.graph.reshape(scores, &signed(&[images, rows / images]));
     let (scores, best) = layer.top_k(scores, sizes.kept, 1);
-    let best = layer.gather(row, best, 0);
-    // 1 for a detection and 0 for none. A boolean would hand all the nodes around it to TensorRT
-    // 8's graph compiler, which cannot build them.
+    // 1 for a detection and 0 for none.
     let margin = layer.with_scalar("Sub", scores, PENALTY / 2.0);
     let [zero, one] = [0.0, 1.0].map(|bound| layer.graph.scalar(bound));
     let found = layer.graph.op("Clip", [margin, zero, one]);
     let found = layer.graph.node("Cast", [found]).attribute("to", DataType::I64).add();
     let blank = ints(layer, &[images, 1], |image| rows + image)?;
-    let offset = layer.graph.op("Sub", [best, blank]);
+    let distance = ints(layer, &[images, 1], |image| rows + image - image * (rows / images))?;
+    let offset = layer.graph.op("Sub", [best, distance]);
     let offset = layer.graph.op("Mul", [offset, found]);
     let best = layer.graph.op("Add", [offset, blank]);
 
