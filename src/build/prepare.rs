@@ -52,7 +52,8 @@ pub(super) fn prepare(
     Ok(Prepared { model, rewritten, kept })
 }
 
-/// The rewrites that were asked for, or else those that `benches/rewrites.rs` finds faster.
+/// The rewrites that were asked for, or else those that `benches/rewrites.rs` finds faster, and
+/// the one that FP16 needs.
 pub(super) fn rewrites(options: &Options, can: Option<Capabilities>) -> Vec<Rewrite> {
     if let Some(chosen) = &options.rewrites {
         return chosen.iter().copied().collect();
@@ -61,6 +62,7 @@ pub(super) fn rewrites(options: &Options, can: Option<Capabilities>) -> Vec<Rewr
         // A DLA has these layers itself, and no matrix product.
         _ if options.dla.is_some() => false,
         Rewrite::Lrn => !can.is_some_and(|can| can.fast_lrn),
+        Rewrite::LongSums if !matches!(options.precision, Precision::Fp16) => false,
         // The others go by the weights' values, and rename them.
         _ => !options.deployment.is_refittable(),
     };

@@ -75,7 +75,7 @@ fn check_samples_mend_prisma() -> Outcome {
     Ok(())
 }
 
-/// RTX 1.6 misses this bound, with 1.4e-2: see "Long sums" in `docs/fp16.md`.
+/// Without `Rewrite::LongSums`, RTX 1.6 is off by 1.4e-2.
 fn check_openpose_in_fp16() -> Outcome {
     let builder = gpu_builder()?.precision(Precision::Fp16);
     let options = ImportOptions::new().random_weights(1).input("image", [1, 3, 368, 368]);

@@ -18,6 +18,8 @@ pub fn all() -> Vec<Trial> {
         rewritten_deconvolutions_keep_every_element,
         rewritten_lrn_keeps_every_element,
         rewritten_lrn_does_not_overflow_fp16,
+        long_sums_in_parts_keep_every_element,
+        only_deep_plain_networks_have_long_sums,
         rewritten_affine_steps_keep_every_element,
         a_shift_stays_before_a_padded_convolution,
         a_large_offset_stays_and_keeps_fp16_accurate,
@@ -300,6 +302,44 @@ fn rewritten_affine_steps_keep_every_element() -> Outcome {
     })
 }
 
+fn long_sums_in_parts_keep_every_element() -> Outcome {
+    let cases = (150..200_usize, 1..5_usize, 1..3_usize, 0..3_usize, any::<bool>());
+    check(24, cases, |(channels, outputs, stride, pad, has_bias)| {
+        let (mut graph, shape) = (GraphBuilder::new(), [2, 8, 6, 5]);
+        let x = graph.input("x", DataType::F32, shape);
+        // Its sums are long enough to set the rule off, but it has too few channels to split.
+        let wide = graph.constant("wide", noise(&[1, 8, 1, 8193], 1));
+        let x = graph.conv(x, wide, None, &Window::new([1, 8193]).pads([0, 4096], [0, 4096]));
+        let spread = graph.constant("spread", noise(&[channels, 1, 1, 1], 2));
+        let x = graph.conv(x, spread, None, &Window::new([1, 1]));
+        let x = graph.relu(x);
+        graph.layer("long");
+        let kernel = graph.constant("kernel", noise(&[outputs, channels, 5, 3], 3));
+        let bias = has_bias.then(|| graph.constant("bias", noise(&[outputs], 4)));
+        let window = Window::new([5, 3]).strides([stride, 1]).pads([pad, 0], [0, pad]);
+        let y = graph.conv(x, kernel, bias, &window);
+        graph.output("y", y);
+        let (_, report) = rewritten(&graph.finish()?, Rewrite::LongSums, &shape)?;
+        ensure(report.iter().map(|change| &change.node).eq(["long"]), || format!("{report:?}"))
+    })
+}
+
+fn only_deep_plain_networks_have_long_sums() -> Outcome {
+    let options = ImportOptions::new().random_weights(1);
+    let pose = options.clone().input("image", [1, 3, 64, 64]);
+    for (name, options, split) in [
+        ("openpose_coco", &pose, 57),
+        ("fcn_alexnet", &options, 0),
+        ("googlenet", &options, 0),
+        ("resnet50", &options, 0),
+    ] {
+        let path = corpus()?.join(format!("caffe/deploy/{name}.prototxt"));
+        let report = Model::open_with(path, options)?.rewrite(&[Rewrite::LongSums])?;
+        assert_eq!(report.len(), split, "{name}: {report:?}");
+    }
+    Ok(())
+}
+
 fn a_shift_stays_before_a_padded_convolution() -> Outcome {
     let mut graph = GraphBuilder::new();
     let x = graph.input("x", DataType::F32, [1, 2, 4, 4]);
@@ -450,6 +490,6 @@ fn rewrites_parse_from_their_names() -> Outcome {
     for &rewrite in Rewrite::ALL {
         assert_eq!(rewrite.to_string().to_uppercase().parse::<Rewrite>()?, rewrite);
     }
-    assert_error("fast".parse::<Rewrite>(), "try no-ops, affine, deconvolution, lrn");
+    assert_error("fast".parse::<Rewrite>(), "try no-ops, affine, deconvolution, lrn, long-sums");
     Ok(())
 }

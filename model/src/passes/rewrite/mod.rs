@@ -1,8 +1,9 @@
-//! Rewrites: other ways to compute the same thing, which TensorRT runs faster.
+//! Rewrites: other ways to compute the same thing, which TensorRT runs faster or rounds less.
 
 mod affine;
 mod deconvolution;
 pub mod ends;
+mod long_sums;
 mod lrn;
 mod no_ops;
 mod sweep;
@@ -29,11 +30,15 @@ pub enum Rewrite {
     Deconvolution,
     /// Writes the window sum of an LRN as a 1x1 convolution, scaled so that FP16 cannot overflow.
     Lrn,
+    /// Takes the sums of long convolutions in parts, in a network so deep that FP16's rounding of
+    /// them would pass 1e-2. It is for accuracy, and adds work.
+    LongSums,
 }
 
 impl Rewrite {
     /// Every rewrite, in the order in which they are made.
-    pub const ALL: &[Rewrite] = &[Self::NoOps, Self::Affine, Self::Deconvolution, Self::Lrn];
+    pub const ALL: &[Rewrite] =
+        &[Self::NoOps, Self::Affine, Self::Deconvolution, Self::Lrn, Self::LongSums];
 
     /// The name that it parses from.
     pub fn name(self) -> &'static str {
@@ -42,6 +47,7 @@ impl Rewrite {
             Self::Affine => "affine",
             Self::Deconvolution => "deconvolution",
             Self::Lrn => "lrn",
+            Self::LongSums => "long-sums",
         }
     }
 }
@@ -106,6 +112,10 @@ impl Model {
                     }
                     Rewrite::Deconvolution => sweep::run(graph, deconvolution::rewrite)?,
                     Rewrite::Lrn => sweep::run(graph, lrn::rewrite)?,
+                    Rewrite::LongSums if long_sums::are_too_long(graph) => {
+                        sweep::run(graph, long_sums::split)?
+                    }
+                    Rewrite::LongSums => Vec::new(),
                 });
             }
             Ok(report)
