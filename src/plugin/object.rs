@@ -299,8 +299,11 @@ unsafe extern "C" fn workspace<P: Plugin>(
     size.unwrap_or(0)
 }
 
+/// A failure fails the call under way by being reported, and TensorRT is told that all is well: after
+/// a refusal, 8.5 never destroys this clone. `enqueue` asks for the kernels again, and does refuse.
 extern "C" fn initialize<P: Plugin>(this: This<Object<P>>) -> i32 {
-    guard::<P, _>("load its kernels", || shared(&this).kernels().map(|_| 0)).unwrap_or(1)
+    guard::<P, _>("load its kernels", || shared(&this).kernels().map(drop));
+    0
 }
 
 unsafe extern "C" fn enqueue<P: Plugin>(

@@ -116,7 +116,7 @@ fn plugin_errors_are_reported_and_panics_held() -> Outcome {
         assert_eq!(Probe::live(plan), 0);
     }
     let (status, errors) = initialize(trt, &make_probe(trt, "error in load")?.0?);
-    assert!(status != 0 && errors[0].ends_with("its kernels: error in load"), "{errors:?}");
+    assert!(status == 0 && errors[0].ends_with("its kernels: error in load"), "{errors:?}");
     let plugin = make_probe(trt, "panic in load")?.0?;
     assert_eq!(panic_of(|| initialize(trt, &plugin)), "panic in load");
 

@@ -61,7 +61,7 @@ fn assert_gives(engine: &Engine, expected: &[f32]) -> Outcome {
 }
 
 fn plugin_stock_one_runs_from_a_model_and_a_definition() -> Outcome {
-    let (builder, expected) = (builder()?, [1.0, 2.0, 4.0, 3.0, -2.5, -3.0]);
+    let (builder, expected) = (builder()?.tactic_libraries([]), [1.0, 2.0, 4.0, 3.0, -2.5, -3.0]);
     // Before anything else here asks for the stock plugins, which must load by themselves.
     let defined =
         builder.build(&layer("LReLU_TRT", [1, 6], Fields::new().with("negSlope", 0.5_f32)));
