@@ -148,12 +148,13 @@ fn int8_nvidias_caffe_parser_is_calibrated() -> Outcome {
         ["prototxt", "caffemodel"].map(|kind| format!("caffe/trained/lenet.{kind}"));
     let files = NvidiaParser::caffe(corpus(&prototxt)?).weights(corpus(&weights)?).output("prob");
     let digits = corpus("images/mnist")?;
-    let engine = int8(builder, Calibration::images(&digits, Preset::Unit)).build(&files)?;
+    // The digits are dark on light, and LeNet was trained on the reverse.
+    let inverted = Preprocess::from(Preset::Unit).normalize([1.0; 3], [-1.0; 3]);
+    let engine = int8(builder, Calibration::images(&digits, inverted.clone())).build(&files)?;
     println!("{:#?}", resnet::layer_types(&engine)?);
     let mut context = engine.context()?;
     for path in Image::list(&digits)? {
-        let pixels =
-            Preprocess::from(Preset::Unit).apply([Image::open(&path)?], &engine.inputs()[0])?;
+        let pixels = inverted.apply([Image::open(&path)?], &engine.inputs()[0])?;
         let digit = argmax(context.run([("data", &pixels)])?.get("prob")?);
         assert!(
             path.file_name().unwrap().to_string_lossy().starts_with(&digit.to_string()),
