@@ -173,7 +173,7 @@ pub(super) fn finish(
     // SAFETY: the caller keeps the parser until the build is over.
     let outline = outlined.map(|it| unsafe { refit::outline(network, it) }).transpose()?;
     let config =
-        attempt("apply the options", || Config::new(network, settings, &tensors[0], device, fp16))?;
+        attempt("apply the options", || Config::new(network, settings, &tensors, device, fp16))?;
     attempt("set up INT8", || {
         keeping_context(|| {
             int8::configure(&settings.options, network, &config, &tensors[0], device)

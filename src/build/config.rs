@@ -10,7 +10,7 @@ use super::progress::Monitor;
 use super::{Builder, shapes};
 use crate::error::{accepted, attempt};
 use crate::plan::StoredTensor;
-use crate::{Device, Error, Result, files};
+use crate::{Device, Error, OptimizationProfile, Result, files};
 
 /// The fields drop in this order, each before what it borrows.
 pub(super) struct Config<'a> {
@@ -23,7 +23,7 @@ impl<'a> Config<'a> {
     pub fn new(
         network: &'a Network,
         settings: &'a Builder,
-        inputs: &[StoredTensor],
+        tensors: &[Vec<StoredTensor>; 2],
         device: Option<Device>,
         fp16: bool,
     ) -> Result<Self> {
@@ -33,7 +33,7 @@ impl<'a> Config<'a> {
             unsafe { Owned::new(trt, trt.IBuilder_createBuilderConfig(network.builder())?)? };
         let mut this = Config { config, timing_file: None, network };
         this.set_options(&settings.options, device, fp16)?;
-        this.set_shapes(&settings.options, inputs)?;
+        this.set_shapes(&settings.options, tensors)?;
         if let Some(path) = &settings.timing_cache {
             this.load_timings(path)?;
         }
@@ -86,7 +86,11 @@ impl<'a> Config<'a> {
         }
     }
 
-    fn set_shapes(&self, options: &Options, inputs: &[StoredTensor]) -> Result<()> {
+    fn set_shapes(
+        &self,
+        options: &Options,
+        [inputs, outputs]: &[Vec<StoredTensor>; 2],
+    ) -> Result<()> {
         let (trt, builder) = (self.network.trt.sys(), self.network.builder());
         if self.network.implicit_batch {
             if !options.shapes.is_empty() {
@@ -101,7 +105,13 @@ impl<'a> Config<'a> {
             return Ok(());
         }
 
-        for profile in shapes::profiles(inputs, options)? {
+        let mut profiles = shapes::profiles(inputs, options)?;
+        // For an output whose size depends on the data, 8.5 needs a profile even if it is empty.
+        let varies = |output: &StoredTensor| output.shape.iter().flatten().any(|&size| size < 0);
+        if profiles.is_empty() && outputs.iter().any(varies) {
+            profiles.push(OptimizationProfile::new());
+        }
+        for profile in profiles {
             let profile = shapes::create(self.network, &profile)?;
             // SAFETY: the configuration is live, and the builder owns the profile.
             let index =
