@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use super::profile::shape_values;
 use super::{SELECTORS, copy_string};
-use crate::{Dims64, Error, ICudaEngine, Library, Result};
+use crate::{Dims64, Error, ICudaEngine, Library, Result, watch_quietly};
 
 /// An input or output of an engine.
 #[derive(Clone, Debug)]
@@ -63,7 +63,8 @@ impl Reader<'_> {
                 is_on_host,
             };
             self.with_ranges(tensor, index, |profile, which| {
-                trt.ICudaEngine_getProfileShape(engine, name, profile, which)
+                // For any profile but the first, 8.5 warns of an index that it chose itself.
+                watch_quietly(|| trt.ICudaEngine_getProfileShape(engine, name, profile, which)).0
             })
         }
     }
