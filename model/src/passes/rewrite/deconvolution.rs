@@ -168,9 +168,14 @@ impl<'a> Deconvolution<'a> {
             "columns",
             Tensor::new([width, new_width], columns.collect())?,
         );
-        // The large product comes last, where its rows are all of the batch, channels and height.
-        let taller = patch.op(self.name, "MatMul", &[&rows, &x]);
-        let y = patch.op(self.name, "MatMul", &[&taller, &columns]);
+        // The second product gives the large result, so it is the one to sum over the shorter side.
+        let y = if height < width {
+            let wider = patch.op(self.name, "MatMul", &[&x, &columns]);
+            patch.op(self.name, "MatMul", &[&rows, &wider])
+        } else {
+            let taller = patch.op(self.name, "MatMul", &[&rows, &x]);
+            patch.op(self.name, "MatMul", &[&taller, &columns])
+        };
         if let Some(bias) = self.bias.clone() {
             let bias = patch.constant(self.name, "bias", Tensor::new([self.outputs, 1, 1], bias)?);
             patch.op(self.name, "Add", &[&y, &bias]);
