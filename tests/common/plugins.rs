@@ -30,7 +30,11 @@ pub fn with_stock_plugin(name: &str) -> Outcome<TensorRt> {
 }
 
 /// A model of one node, from `x` to `y`.
-pub fn one_node(operation: &str, shapes: [[usize; 2]; 2], attributes: &[(&str, f32)]) -> Model {
+pub fn one_node<const N: usize>(
+    operation: &str,
+    shapes: [[usize; N]; 2],
+    attributes: &[(&str, f32)],
+) -> Model {
     let mut graph = GraphBuilder::new();
     let x = graph.input("x", DataType::F32, shapes[0]);
     let node = graph.node(operation, [x]).domain("example");

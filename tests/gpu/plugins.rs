@@ -38,7 +38,11 @@ fn builder() -> Outcome<Builder> {
 }
 
 /// One plugin, from `x` of this shape to `y`.
-fn layer(id: impl Into<Id>, shape: [i64; 2], fields: Fields) -> Definition<'static> {
+fn layer<const N: usize>(
+    id: impl Into<Id>,
+    shape: [i64; N],
+    fields: Fields,
+) -> Definition<'static> {
     let id = id.into();
     Definition::new(move |net| {
         let x = net.input("x", DataType::F32, &shape)?;
@@ -61,13 +65,14 @@ fn assert_gives(engine: &Engine, expected: &[f32]) -> Outcome {
 }
 
 fn plugin_stock_one_runs_from_a_model_and_a_definition() -> Outcome {
-    let (builder, expected) = (builder()?.tactic_libraries([]), [1.0, 2.0, 4.0, 3.0, -2.5, -3.0]);
+    const NAME: &str = "ResizeNearest_TRT";
+    let builder = builder()?.tactic_libraries([]);
     // Before anything else here asks for the stock plugins, which must load by themselves.
-    let defined =
-        builder.build(&layer("LReLU_TRT", [1, 6], Fields::new().with("negSlope", 0.5_f32)));
-    with_stock_plugin("LReLU_TRT")?;
+    let defined = builder.build(&layer(NAME, [1, 1, 1, 6], Fields::new().with("scale", 2_f32)));
+    with_stock_plugin(NAME)?;
+    let expected = X.map(|x| [x; 2]).as_flattened().repeat(2);
     assert_gives(&defined?, &expected)?;
-    let model = one_node("LReLU_TRT", [[1, 6]; 2], &[("negSlope", 0.5)]);
+    let model = one_node(NAME, [[1, 1, 1, 6], [1, 1, 2, 12]], &[("scale", 2.0)]);
     assert_gives(&builder.build(&model)?, &expected)
 }
 

@@ -15,7 +15,7 @@ use nvinfer::{
     GraphBuilder, Launch, Model, Plan, Tensor,
 };
 use nvinfer_testkit::memory::{Heap, resident};
-use nvinfer_testkit::{Outcome, Trial, skip, trials};
+use nvinfer_testkit::{Outcome, Stop, Trial, skip, trials};
 use tempfile::TempDir;
 
 use crate::common::int8::{dense, int8};
@@ -324,8 +324,11 @@ fn soak_the_engine_runs_after_an_allocation_fails() -> Outcome {
     let taken = fill(device)?;
     let error = context.run([("x", &x)]).unwrap_err();
     assert!(is_out_of_memory(&error), "{error}");
-    // TensorRT's own allocations: the weights alone are more than is left.
-    let error = tensorrt()?.load_engine(&plan).and_then(|engine| engine.context()).unwrap_err();
+    // TensorRT's own allocations. RTX has a pool, which may hold enough for the first few loads.
+    let loads = (0..100).map(|_| tensorrt()?.load_engine(&plan)?.context().map_err(Stop::from));
+    let Err(Stop::Fail(error)) = loads.collect::<Outcome<Vec<_>>>() else {
+        panic!("a full GPU took 100 engines")
+    };
     println!("{error}");
     drop(taken);
 
