@@ -72,6 +72,7 @@ fn main() {
         case(Rewrite::Affine, name, &|| works::deployed(name, [1, 3, 224, 224]));
     }
     case(Rewrite::Lrn, "convolutions", &|| between_convolutions(lrn));
+    case(Rewrite::LongSums, "openpose", &works::openpose);
     let bilinear = "weight_filler { type: 'bilinear' }";
     for (family, shape, fields) in [
         (

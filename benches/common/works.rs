@@ -61,8 +61,16 @@ pub fn upscore(batch: usize) -> Outcome<Model> {
 
 /// A network of the corpus, with random weights.
 pub fn deployed(name: &str, shape: [usize; 4]) -> Outcome<Model> {
-    let options = ImportOptions::new().input("data", shape).random_weights(1);
+    with_input(name, "data", shape)
+}
+
+fn with_input(name: &str, input: &str, shape: [usize; 4]) -> Outcome<Model> {
+    let options = ImportOptions::new().input(input, shape).random_weights(1);
     Ok(Model::open_with(corpus()?.join(format!("caffe/deploy/{name}.prototxt")), &options)?)
+}
+
+pub fn openpose() -> Outcome<Model> {
+    with_input("openpose_coco", "image", [1, 3, 368, 368])
 }
 
 pub fn fcn_alexnet(batch: usize) -> Outcome<Model> {
