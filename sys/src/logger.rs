@@ -12,6 +12,9 @@ pub(crate) fn new(library: &Library) -> Result<Callback<ILogger, State>> {
     Ok(Callback::<ILogger, _>::new(library, library.table())?.log(log))
 }
 
+/// TensorRT 8.5 warns so of an index that it chose itself, at each shape of a profile but the first.
+const OWN_INDEX: &str = "ICudaEngine::getProfileDimensions: bindingIndex";
+
 unsafe extern "C" fn log(this: This<State>, severity: i32, message: *const c_char) {
     if message.is_null() {
         return;
@@ -29,7 +32,7 @@ unsafe extern "C" fn log(this: This<State>, severity: i32, message: *const c_cha
         if level == Level::Error {
             watch::report_error(message);
         }
-        if watch::is_quiet() {
+        if watch::is_quiet() || message.starts_with(OWN_INDEX) {
             level = level.max(Level::Debug);
         }
         log::log!(target: "tensorrt", level, "{message}");

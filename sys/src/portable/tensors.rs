@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use super::profile::shape_values;
 use super::{SELECTORS, copy_string};
-use crate::{Dims64, Error, ICudaEngine, Library, Result, watch_quietly};
+use crate::{Dims64, Error, ICudaEngine, Library, Result};
 
 /// An input or output of an engine.
 #[derive(Clone, Debug)]
@@ -63,8 +63,7 @@ impl Reader<'_> {
                 is_on_host,
             };
             self.with_ranges(tensor, index, |profile, which| {
-                // For any profile but the first, 8.5 warns of an index that it chose itself.
-                watch_quietly(|| trt.ICudaEngine_getProfileShape(engine, name, profile, which)).0
+                trt.ICudaEngine_getProfileShape(engine, name, profile, which)
             })
         }
     }
