@@ -168,8 +168,9 @@ impl<'a> Deconvolution<'a> {
             "columns",
             Tensor::new([width, new_width], columns.collect())?,
         );
-        // The second product gives the large result, so it is the one to sum over the shorter side.
-        let y = if height < width {
+        // The second product gives the large result. It is fastest as one matrix of all the rows,
+        // unless their length keeps it off the tensor cores. Then the shorter sum is the faster.
+        let y = if height < width && !new_width.is_multiple_of(4) {
             let wider = patch.op(self.name, "MatMul", &[&x, &columns]);
             patch.op(self.name, "MatMul", &[&rows, &wider])
         } else {
