@@ -53,6 +53,12 @@ pub fn describe(
     Ok(())
 }
 
+/// The name and the length of each of the model's FP32 weights.
+pub fn lengths(model: &Model) -> impl Iterator<Item = (String, usize)> {
+    let floats = model.proto.graph.weights.iter().filter(|it| it.data_type() == DataType::F32);
+    floats.filter_map(|weight| Some((weight.name.clone(), weight.shape().ok()?.iter().product())))
+}
+
 fn encoded(message: &impl Message) -> Vec<u8> {
     let mut bytes = Vec::new();
     message.encode(&mut bytes).expect("writing to a Vec cannot fail");

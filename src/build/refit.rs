@@ -193,6 +193,7 @@ impl<'a> Layers<'a> {
         let weights = (self.weights.iter()).map(|weights| {
             (weights.key(), format!("{:.16x}", Sha256::digest(weights.values.bytes)))
         });
-        Ok(Outline { nodes: nodes.collect(), weights: weights.collect() })
+        let lengths = outline::lengths(&prepared.model).collect();
+        Ok(Outline { nodes: nodes.collect(), weights: weights.collect(), lengths })
     }
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Each value is the start of a SHA-256.
+/// Each text is the start of a SHA-256.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Outline {
     /// By node, all but its learned values. See `nvinfer_model::outline`.
     pub nodes: BTreeMap<String, String>,
     /// By TensorRT's layer and role, the values. Those that it cannot refit must not change.
     pub weights: BTreeMap<String, String>,
+    /// By name, how many elements the FP32 weights have, for the versions that do not tell.
+    #[serde(default)]
+    pub lengths: BTreeMap<String, usize>,
 }

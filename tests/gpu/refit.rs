@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         refit_from_a_model_spares_running_engines,
         refit_makes_the_rewrites_and_the_conversion_again,
         refit_by_name_survives_bad_weights,
+        refit_with_no_metadata_refuses_a_wrong_length,
         refit_fills_a_stripped_plan,
         refit_is_asked_of_a_stripped_plan_with_no_metadata,
         refit_and_run_a_version_compatible_plan,
@@ -72,7 +73,7 @@ fn refit_by_name_survives_bad_weights() -> Outcome {
         assert_error(refit.set("offset", &[0.5_f32; 10]), &["no refittable weights \"offset\""]);
         assert_error(refit.set(BIAS, &[0.5_f32; 9]), &[BIAS]);
         assert_error(refit.set(BIAS, &[1_i32; 10]), &[BIAS]);
-        assert!(bias.count().is_none_or(|count| count == 10));
+        assert_eq!(bias.count(), Some(10));
         if bias.data_type() == Some(DataType::F16) {
             assert_error(refit.set(BIAS, &[1e6_f32; 10]), &["too large"]);
         }
@@ -83,6 +84,14 @@ fn refit_by_name_survives_bad_weights() -> Outcome {
         let model = layered(Recipe { bias: 0.5, ..RECIPE });
         assert_computes(&mut refit.into_engine()?.context()?, &model)?;
     }
+    Ok(())
+}
+
+fn refit_with_no_metadata_refuses_a_wrong_length() -> Outcome {
+    let plan = gpu_builder()?.refittable(true).build_plan(&layered(RECIPE))?;
+    let mut refit = tensorrt()?.refit(&Plan::from_bytes(plan.as_bytes())?)?;
+    refit.set_tensor("weights", &noise(&[10, 144], 1, 0.1))?;
+    assert_error(refit.set(BIAS, &[0.5_f32; 9]).and_then(|()| refit.into_engine()), &["elements"]);
     Ok(())
 }
 

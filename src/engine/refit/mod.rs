@@ -17,7 +17,7 @@ pub use weights::WeightsInfo;
 use super::{Engine, Loaded};
 use crate::cuda::hold_off_captures;
 use crate::error::{accepted, attempt};
-use crate::{Device, Element, Plan, PlanFault, Result, Tensor, TensorRt};
+use crate::{DataType, Device, Element, Plan, PlanFault, Result, Tensor, TensorRt};
 
 /// A plan that is loaded onto a GPU to be given other weights, and becomes an [`Engine`] or a new
 /// [`Plan`].
@@ -61,8 +61,14 @@ impl Refit {
         let refitter = unsafe { Refitter::new(trt, device, &loaded)? };
         let refitter = refitter.ok_or(RefitFault::NotRefittable)?;
         let names = refitter.names(Which::All)?.into_iter().collect::<BTreeSet<_>>();
-        let weights: Vec<WeightsInfo> =
+        let mut weights: Vec<WeightsInfo> =
             names.into_iter().map(|name| refitter.describe(name)).collect::<Result<_>>()?;
+        if let Some(outline) = plan.metadata().and_then(|metadata| metadata.outline.as_ref()) {
+            for weights in weights.iter_mut().filter(|weights| weights.prototype.is_none()) {
+                let length = outline.lengths.get(&weights.name);
+                weights.prototype = length.map(|&length| (DataType::F32, length));
+            }
+        }
         let is_stripped = match plan.metadata() {
             Some(_) => plan.is_stripped(),
             None => lacks_weights(trt, &loaded, &refitter)?,

@@ -10,7 +10,7 @@ use super::{RefitFault, Values, WeightsInfo};
 use crate::cuda::hold_off_captures;
 use crate::engine::{Loaded, data_type, type_code};
 use crate::error::{accepted, attempt};
-use crate::{Device, Result, TensorRt};
+use crate::{Device, Error, Result, TensorRt};
 
 /// The bytes of the widest type.
 const WIDEST_ELEMENT: usize = 8;
@@ -153,9 +153,16 @@ impl Refitter {
         }
         let (_current, _no_captures) = (self.device.enter()?, hold_off_captures());
         // SAFETY: the refitter and its weights are live, and with no context, no work is pending.
-        attempt("refit the engine", || unsafe {
+        let mut applied = attempt("refit the engine", || unsafe {
             accepted(self.trt.sys().IRefitter_refitCudaEngine(self.as_ptr())?)
-        })
+        });
+        // TensorRT 8.5 counts the elements only now, whatever its header says.
+        if let Err(Error::TensorRt { messages, .. }) = &mut applied
+            && messages.iter().any(|text| text.contains("newWeights.count()"))
+        {
+            messages.insert(0, "some weights were set with the wrong number of elements".into());
+        }
+        applied
     }
 }
 

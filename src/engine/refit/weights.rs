@@ -33,12 +33,13 @@ impl WeightsInfo {
         &self.name
     }
 
-    /// The type of the elements. TensorRT tells from version 10 on.
+    /// The type of the elements. Before TensorRT 10 it is known only from a plan's metadata, for the
+    /// FP32 weights of a model.
     pub fn data_type(&self) -> Option<DataType> {
         self.prototype.map(|(data_type, _)| data_type)
     }
 
-    /// How many elements there are. TensorRT tells from version 10 on.
+    /// How many elements there are. It is known when the type is.
     pub fn count(&self) -> Option<usize> {
         self.prototype.map(|(_, count)| count)
     }
