@@ -8,7 +8,7 @@ use nvinfer_sys::{Dims64, MAX_DIMS};
 use crate::{Dim, TensorFault};
 
 /// A known shape of a rank that TensorRT allows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     rank: usize,
     extents: [usize; MAX_DIMS],

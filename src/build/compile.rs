@@ -72,6 +72,21 @@ impl Network {
         self.builder.as_ptr()
     }
 
+    /// Whether it has a layer of one of these `LayerType`s.
+    pub fn has_layer(&self, kinds: &[&str]) -> Result<bool> {
+        let (trt, network) = (self.trt.sys(), self.as_ptr());
+        // SAFETY: the network is live, and owns a layer at each index below its count.
+        unsafe {
+            for index in 0..trt.INetworkDefinition_getNbLayers(network)? {
+                let kind = trt.ILayer_getType(trt.INetworkDefinition_getLayer(network, index)?)?;
+                if trt.table().enumerator("LayerType", kind).is_some_and(|it| kinds.contains(&it)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// The inputs and the outputs.
     fn tensors(&self) -> Result<[Vec<StoredTensor>; 2]> {
         let (trt, network) = (self.trt.sys(), self.as_ptr());
@@ -173,7 +188,7 @@ pub(super) fn finish(
     // SAFETY: the caller keeps the parser until the build is over.
     let outline = outlined.map(|it| unsafe { refit::outline(network, it) }).transpose()?;
     let config =
-        attempt("apply the options", || Config::new(network, settings, &tensors, device, fp16))?;
+        attempt("apply the options", || Config::new(network, settings, &tensors[0], device, fp16))?;
     attempt("set up INT8", || {
         keeping_context(|| {
             int8::configure(&settings.options, network, &config, &tensors[0], device)

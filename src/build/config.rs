@@ -23,7 +23,7 @@ impl<'a> Config<'a> {
     pub fn new(
         network: &'a Network,
         settings: &'a Builder,
-        tensors: &[Vec<StoredTensor>; 2],
+        inputs: &[StoredTensor],
         device: Option<Device>,
         fp16: bool,
     ) -> Result<Self> {
@@ -33,7 +33,7 @@ impl<'a> Config<'a> {
             unsafe { Owned::new(trt, trt.IBuilder_createBuilderConfig(network.builder())?)? };
         let mut this = Config { config, timing_file: None, network };
         this.set_options(&settings.options, device, fp16)?;
-        this.set_shapes(&settings.options, tensors)?;
+        this.set_shapes(&settings.options, inputs)?;
         if let Some(path) = &settings.timing_cache {
             this.load_timings(path)?;
         }
@@ -86,11 +86,7 @@ impl<'a> Config<'a> {
         }
     }
 
-    fn set_shapes(
-        &self,
-        options: &Options,
-        [inputs, outputs]: &[Vec<StoredTensor>; 2],
-    ) -> Result<()> {
+    fn set_shapes(&self, options: &Options, inputs: &[StoredTensor]) -> Result<()> {
         let (trt, builder) = (self.network.trt.sys(), self.network.builder());
         if self.network.implicit_batch {
             if !options.shapes.is_empty() {
@@ -106,9 +102,8 @@ impl<'a> Config<'a> {
         }
 
         let mut profiles = shapes::profiles(inputs, options)?;
-        // For an output whose size depends on the data, 8.5 needs a profile even if it is empty.
-        let varies = |output: &StoredTensor| output.shape.iter().flatten().any(|&size| size < 0);
-        if profiles.is_empty() && outputs.iter().any(varies) {
+        // Where a size depends on the data, TensorRT 8 needs a profile even if it is empty.
+        if profiles.is_empty() && self.network.has_layer(&["kNMS", "kNON_ZERO"])? {
             profiles.push(OptimizationProfile::new());
         }
         for profile in profiles {

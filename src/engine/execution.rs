@@ -1,15 +1,15 @@
 //! TensorRT's execution context, with all that it borrows.
 
 use std::ffi::{CStr, c_char};
+use std::hash::Hash;
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use nvinfer_sys::{
-    Callback, ICudaEngine, IExecutionContext, IProfiler, IRuntimeCache, IRuntimeConfig,
-};
-use nvinfer_sys::{Method, Owned, This, hold_panic, portable, watch_quietly};
+use nvinfer_sys::{Callback, IExecutionContext, IProfiler, Method, Owned, This};
+use nvinfer_sys::{hold_panic, portable, watch_quietly};
 
+use super::compiler::Compiler;
 use super::{Engine, Loaded};
 use crate::cuda::{StreamRef, hold_off_captures};
 use crate::error::{accepted, attempt};
@@ -21,7 +21,7 @@ type LayerTimes = Mutex<Vec<(String, Duration)>>;
 pub(crate) struct Execution {
     /// `None` only while being made or dropped.
     context: Option<Owned<IExecutionContext>>,
-    compiler: Option<(Owned<IRuntimeConfig>, Owned<IRuntimeCache>)>,
+    compiler: Option<Compiler>,
     profiler: Option<Callback<IProfiler, LayerTimes>>,
     /// The engine again, where another context holds this profile of the first one.
     copy: Option<Loaded>,
@@ -59,20 +59,18 @@ impl Execution {
         let has_profile = shared.io.needs_profile();
         if has_profile && !can.shared_profiles {
             this.holds_profile = !shared.profile_taken[profile].swap(true, Ordering::Relaxed);
-            if !this.holds_profile {
-                log::info!(
-                    "loading a copy of the engine: this TensorRT gives a profile to one context only"
-                );
-                this.copy = Some(loaded.duplicate()?);
-            }
+            this.copy = (!this.holds_profile).then(|| copy(&loaded)).transpose()?;
         }
-        let owner = this.copy.as_ref().unwrap_or(&loaded).as_ptr();
         // SAFETY: the engine is live and locked, and `this` keeps what the context borrows.
         attempt("create an execution context", || unsafe {
-            let config = can.compiles_at_run_time.then(|| this.configure_compiler(owner));
-            let created =
-                portable::create_context(trt, owner, config.transpose()?, scratch.is_none())?;
-            let context = this.context.insert(created).as_ptr();
+            let mut context = this.create(&loaded)?;
+            // An engine with a data-dependent size anywhere inside has a profile too.
+            if !(has_profile || can.shared_profiles || shared.io.has_implicit_batch())
+                && trt.IExecutionContext_getOptimizationProfile(context)? < 0
+            {
+                (this.context, this.copy) = (None, Some(copy(&loaded)?));
+                context = this.create(&loaded)?;
+            }
             // TensorRT 8 promises the first profile only to an engine's very first context.
             if has_profile
                 && trt.IExecutionContext_getOptimizationProfile(context)? != profile as i32
@@ -96,55 +94,40 @@ impl Execution {
             }
             Ok(())
         })?;
-        this.keep_kernels();
+        if let Some(compiler) = &mut this.compiler {
+            compiler.expect(profile);
+            compiler.save(&shared.kernels);
+        }
         drop(loaded);
         Ok(this)
     }
 
+    /// Makes TensorRT's context, of the engine's copy if there is one.
+    ///
     /// # Safety
-    /// `owner` is a live engine that outlives `self`.
-    unsafe fn configure_compiler(
-        &mut self,
-        owner: *mut ICudaEngine,
-    ) -> Result<*mut IRuntimeConfig> {
-        let trt = self.engine.0.trt.sys();
-        // SAFETY: each object is live, and the cache copies the bytes.
-        unsafe {
-            let config = Owned::new(trt, trt.ICudaEngine_createRuntimeConfig(owner)?)?;
-            let cache = Owned::new(trt, trt.IRuntimeConfig_createRuntimeCache(config.as_ptr())?)?;
-            let (config, cache) = &*self.compiler.insert((config, cache));
-            let mut kernels = self.engine.0.kernels.bytes();
-            if !kernels.is_empty() {
-                let taken = watch_quietly(|| {
-                    trt.IRuntimeCache_deserialize(cache.as_ptr(), kernels.as_ptr(), kernels.len())
-                })
-                .0?;
-                if !taken {
-                    // They are for another driver. Those compiled now take their place.
-                    kernels.clear();
-                }
+    /// `loaded` is the engine's, locked, and its device's context is current.
+    unsafe fn create(&mut self, loaded: &Loaded) -> Result<*mut IExecutionContext> {
+        let (shared, owner) = (&self.engine.0, self.copy.as_ref().unwrap_or(loaded));
+        // SAFETY: the caller vouches for the engine, and `self` keeps what the context borrows.
+        let created = unsafe {
+            if shared.trt.capabilities().compiles_at_run_time && self.compiler.is_none() {
+                self.compiler = Some(Compiler::new(owner, &shared.kernels)?);
             }
-            accepted(trt.IRuntimeConfig_setRuntimeCache(config.as_ptr(), cache.as_ptr())?)?;
-            // By default a new shape runs slow kernels until its own are compiled in the
-            // background. A graph captured meanwhile would replay the slow ones for ever.
-            let eager = trt.value("DynamicShapesKernelSpecializationStrategy::kEAGER")?;
-            trt.IRuntimeConfig_setDynamicShapesKernelSpecializationStrategy(
-                config.as_ptr(),
-                eager,
-            )?;
-            Ok(config.as_ptr())
-        }
+            let config = self.compiler.as_ref().map(Compiler::config);
+            portable::create_context(
+                shared.trt.sys(),
+                owner.as_ptr(),
+                config,
+                self.scratch.is_none(),
+            )?
+        };
+        Ok(self.context.insert(created).as_ptr())
     }
 
-    fn keep_kernels(&self) {
-        let (Some((_, cache)), Some(_)) = (&self.compiler, &self.context) else { return };
-        let trt = self.engine.0.trt.sys();
-        // SAFETY: the cache is live, and returns a new object.
-        let kernels = unsafe {
-            trt.IRuntimeCache_serialize(cache.as_ptr()).and_then(|bytes| Owned::new(trt, bytes))
-        };
-        if let Some(bytes) = kernels.as_ref().ok().and_then(|kernels| kernels.bytes().ok()) {
-            self.engine.0.kernels.offer(bytes);
+    /// Takes note of a run's shapes, for which TensorRT-RTX may compile kernels.
+    pub fn expect(&mut self, shapes: impl Hash) {
+        if let Some(compiler) = &mut self.compiler {
+            compiler.expect((self.profile, shapes));
         }
     }
 
@@ -180,6 +163,11 @@ impl Execution {
     }
 }
 
+fn copy(engine: &Loaded) -> Result<Loaded> {
+    log::info!("loading a copy of the engine: this TensorRT gives a profile to one context only");
+    engine.duplicate()
+}
+
 unsafe extern "C" fn report(this: This<LayerTimes>, layer: *const c_char, milliseconds: f32) {
     hold_panic(|| {
         // SAFETY: the profiler outlives the context that calls it, which passes a C string.
@@ -197,8 +185,14 @@ impl Drop for Execution {
     fn drop(&mut self) {
         let (_current, _no_captures) = (self.engine.0.device.enter(), hold_off_captures());
         let _loaded = self.engine.0.lock();
-        self.keep_kernels();
-        (self.context, self.compiler, self.copy) = (None, None, None);
+        if let Some(compiler) = &mut self.compiler {
+            compiler.save(&self.engine.0.kernels);
+        }
+        self.context = None;
+        if let Some(compiler) = self.compiler.take() {
+            compiler.retire();
+        }
+        self.copy = None;
         if self.holds_profile {
             self.engine.0.profile_taken[self.profile].store(false, Ordering::Relaxed);
         }

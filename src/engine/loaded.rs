@@ -9,8 +9,9 @@ use crate::error::{accepted, attempt};
 use crate::{Device, Error, Plan, Result, TensorRt, dla};
 
 pub(super) struct Loaded {
-    trt: TensorRt,
-    device: Device,
+    pub trt: TensorRt,
+    pub device: Device,
+    pub fingerprint: u64,
     dla_core: Option<usize>,
     host_code: bool,
     /// `None` only while dropping. A tuple drops in order: the engine, then its runtime.
@@ -69,7 +70,8 @@ impl Loaded {
             result => result,
         }
         .map_err(|error| crate::plugin::explain_load(trt, error));
-        Ok(Loaded { trt, device, dla_core, host_code, objects: Some(objects?) })
+        let fingerprint = super::compiler::fingerprint(trt, plan);
+        Ok(Loaded { trt, device, fingerprint, dla_core, host_code, objects: Some(objects?) })
     }
 
     pub fn as_ptr(&self) -> *mut ICudaEngine {

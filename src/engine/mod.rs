@@ -1,5 +1,6 @@
 //! Engines: plans that are loaded onto a GPU.
 
+mod compiler;
 mod execution;
 mod json;
 mod kernels;

@@ -114,7 +114,7 @@ pub const CASES: &[Case] = &[
     case("transpose", &[1, 2, 2, 2], &[1., 5., 2., 6., 3., 7., 4., 8.], |net, x| net.transpose(x, &[0, 2, 3, 1])),
     case("squeeze", &[2, 2, 1, 2], &X, |net, x| net.unsqueeze(net.squeeze(x, &[0])?, &[2])),
     case("concat", &[9], &[1., 2., 3., 4., 5., 6., 7., 8., 9.], |net, x| net.concat(&[net.reshape(x, [8])?, floats(net, &[1], &[9.])?], 0)),
-    case("slice", &[4], &[4., 6., 8., 2.], |net, x| net.slice(net.reshape(x, [8])?, [3], [4], [2], OutOfBounds::Wrap)),
+    case("slice", &[8], &[2., 4., 6., 8., 2., 4., 6., 8.], |net, x| net.slice(net.reshape(x, [8])?, [1], [8], [2], OutOfBounds::Wrap)),
     case("pad", &[1, 2, 1, 3], &[0., 1., 2., 0., 5., 6.], |net, x| net.pad(x, [0, 1], [-1, 0])),
     case("shape", &X_SHAPE, &X, |net, x| {
         let shape = net.shape(x)?;

@@ -123,7 +123,8 @@ fn ssd_heads_take_a_batch_and_may_find_nothing() -> Outcome {
           detection_output_param { num_classes: 3 code_type: CENTER_SIZE keep_top_k: 9
             confidence_threshold: 0.3 nms_param { nms_threshold: 0.4 top_k: 10 } } }"#;
     let model = Model::from_bytes(text, &ImportOptions::new())?;
-    let (cpu, mut context) = (Reference::new(&model)?, builder.build(&model)?.context()?);
+    let (cpu, engine) = (Reference::new(&model)?, builder.build(&model)?);
+    let mut contexts = [engine.context()?, engine.context()?];
     for (seed, highest) in [(1, 1.0), (2, 0.2), (3, 0.4)] {
         let inputs = [
             ("image", &[2, 1, 4, 4][..], 1.0),
@@ -136,7 +137,10 @@ fn ssd_heads_take_a_batch_and_may_find_nothing() -> Outcome {
         let expected = cpu.run(borrowed(&inputs))?;
         let found = expected[0].1.to_f32()?.chunks(7).any(|row| row[2] > 0.0);
         assert_eq!(found, highest > 0.3);
-        assert_all_close(&label, &context.run(borrowed(&inputs))?.to_tensors()?, &expected, FP32)?;
+        for context in &mut contexts {
+            let actual = context.run(borrowed(&inputs))?.to_tensors()?;
+            assert_all_close(&label, &actual, &expected, FP32)?;
+        }
     }
     Ok(())
 }

@@ -6,12 +6,13 @@ use nvinfer::{
 use nvinfer_testkit::{Outcome, Trial, allocations, skip, trials};
 
 use crate::common::models::{prefix, unary};
-use crate::common::{assert_error, gpu, gpu_builder, tensorrt};
+use crate::common::{assert_error, gpu, gpu_builder, logs, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     trials![
         shapes_choose_their_profile_and_keep_its_graph,
         shapes_of_one_profile_run_in_two_contexts,
+        shapes_that_are_fixed_need_no_copy_of_the_engine,
         shapes_follow_the_values_of_a_shape_tensor,
         shapes_of_non_zero_depend_on_the_data,
         shapes_of_suppressed_boxes_depend_on_the_data,
@@ -83,6 +84,16 @@ fn shapes_follow_the_values_of_a_shape_tensor() -> Outcome {
         assert_error(context.run([("x", Input::from(&x)), ("end", end)]), &[words]);
     }
     assert_eq!(Bench::new().iterations(10).time(&engine)?.shapes["end"], [1]);
+    Ok(())
+}
+
+fn shapes_that_are_fixed_need_no_copy_of_the_engine() -> Outcome {
+    let engine = gpu_builder()?.build(&unary("Neg", [2]))?;
+    let (contexts, logged) = logs::collect(|| [engine.context(), engine.context()]);
+    assert!(logged.iter().all(|line| !line.contains("a copy of the engine")), "{logged:?}");
+    for context in contexts {
+        assert_eq!(context?.run([("x", &[1f32, -2.])])?.get::<f32>("y")?, [-1., 2.]);
+    }
     Ok(())
 }
 

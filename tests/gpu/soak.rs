@@ -105,8 +105,9 @@ fn soak_200_loads_keep_memory_flat() -> Outcome {
     // The weights and each buffer take a megabyte, so that the loss of any one shows.
     const WIDTH: usize = 1 << 18;
     let (plan, _cache) = plan(WIDTH, 1)?;
+    let plans = [Plan::from_bytes(plan.as_bytes())?, plan];
     assert_flat(10, 200, |cycle| {
-        let mut context = tensorrt()?.load_engine(&plan)?.context()?;
+        let mut context = tensorrt()?.load_engine(&plans[cycle % 2])?.context()?;
         (0..3).try_for_each(|run| check(&mut context, [1, WIDTH], cycle + run))
     })
 }

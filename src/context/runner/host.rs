@@ -27,7 +27,8 @@ impl Runner {
     ) -> Result<()> {
         // Memory that an earlier run uses may be replaced.
         stream.synchronize()?;
-        self.set_addresses(engine, slots);
+        // SAFETY: the caller vouches for the slots.
+        unsafe { self.set_addresses(engine, slots)? };
         self.growing.iter().flatten().for_each(GrowingOutput::reset);
         let _no_captures = hold_off_captures();
         let (context, profile) = (self.execution.as_ptr(), self.execution.profile);

@@ -71,6 +71,7 @@ impl Runner {
             self.shapes.extend(slots.iter().map(|slot| slot.shape));
             self.values.clear();
             self.values.extend(slots.iter().flat_map(|slot| &slot.values));
+            self.execution.expect((&self.shapes, &self.values));
         }
         slots.iter_mut().zip(&self.shapes).for_each(|(slot, &shape)| slot.shape = shape);
         Ok(())
@@ -157,7 +158,8 @@ impl Runner {
         let repeated = !self.routes.is_empty() && routes.clone().eq(self.routes.iter().copied());
         if !repeated {
             self.forget_graph();
-            self.set_addresses(engine, slots);
+            // SAFETY: the caller vouches for the slots.
+            unsafe { self.set_addresses(engine, slots)? };
         } else if wanted == Launch::Graph
             && self.graph.is_none()
             && self.failed_captures < CAPTURE_ATTEMPTS
@@ -179,11 +181,18 @@ impl Runner {
         Ok(direct)
     }
 
-    fn set_addresses(&mut self, engine: &Shared, slots: &[Slot]) {
+    /// # Safety
+    /// The slots were prepared for this run.
+    unsafe fn set_addresses(&mut self, engine: &Shared, slots: &[Slot]) -> Result<()> {
         let first = engine.io.binding(self.execution.profile, 0);
         for (address, slot) in self.addresses[first..].iter_mut().zip(slots) {
             *address = std::ptr::without_provenance_mut(slot.route.address as usize);
         }
+        let (context, profile) = (self.execution.as_ptr(), self.execution.profile);
+        // SAFETY: the context is the engine's, and the caller vouches for the addresses.
+        attempt("give the engine its buffers", || unsafe {
+            Ok(engine.io.set_addresses(context, profile, &self.addresses)?)
+        })
     }
 
     /// # Safety
@@ -227,14 +236,7 @@ impl Runner {
                 engine.trt.sys().IExecutionContext_setDebugSync(context, false)?;
                 ran?;
             } else {
-                let profile = self.execution.profile;
-                engine.io.enqueue(
-                    context,
-                    profile,
-                    &self.addresses,
-                    batch,
-                    stream.handle.cast(),
-                )?;
+                engine.io.enqueue(context, &self.addresses, batch, stream.handle.cast())?;
             }
             side(false).try_for_each(|(port, slot)| slot.enqueue_copy(port, stream))
         })

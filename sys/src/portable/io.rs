@@ -194,17 +194,41 @@ impl Io {
         accepted(shape.extents().is_some()).map(|()| shape)
     }
 
+    /// Tells the context where the tensors are, on the versions that keep that from run to run.
+    ///
+    /// # Safety
+    /// `context` is a live context of the engine. Each address is of device memory that is large
+    /// enough, aligned to 256 bytes, and kept for each run that is given it; or it is null, for an
+    /// output with an allocator. Before 8.5, layers may read a shape tensor's values at its address
+    /// here too.
+    pub unsafe fn set_addresses(
+        &self,
+        context: *mut IExecutionContext,
+        profile: usize,
+        addresses: &[*mut u8],
+    ) -> Result<()> {
+        assert_eq!(addresses.len(), self.address_count);
+        for (tensor, &address) in self.tensors.iter().zip(&addresses[self.binding(profile, 0)..]) {
+            if self.addressing == Addressing::Name && !tensor.is_shape_tensor && !address.is_null()
+            {
+                let name = tensor.name.as_ptr();
+                // SAFETY: the caller vouches for both, and the name is the engine's.
+                accepted(unsafe {
+                    self.trt.IExecutionContext_setTensorAddress(context, name, address)?
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     /// Enqueues a run on `stream`. `batch` counts only if it is implicit.
     ///
     /// # Safety
     /// `context` is a live context of the engine, whose inputs have their shapes, and its shape
-    /// tensors their places. Each address is of device memory that is large enough, aligned to 256
-    /// bytes, and kept until the run is over; or it is null, for an output with an allocator.
-    /// Before 8.5, layers may read a shape tensor's values at its address here too.
+    /// tensors their places. `addresses` are those of its last [`Io::set_addresses`].
     pub unsafe fn enqueue(
         &self,
         context: *mut IExecutionContext,
-        profile: usize,
         addresses: &[*mut u8],
         batch: i32,
         stream: *mut CUstream_st,
@@ -214,18 +238,7 @@ impl Io {
         // SAFETY: the caller vouches for all of it.
         accepted(unsafe {
             match self.addressing {
-                Addressing::Name => {
-                    let own = &addresses[self.binding(profile, 0)..];
-                    for (tensor, &address) in self.tensors.iter().zip(own) {
-                        if !tensor.is_shape_tensor && !address.is_null() {
-                            let name = tensor.name.as_ptr();
-                            accepted(
-                                trt.IExecutionContext_setTensorAddress(context, name, address)?,
-                            )?;
-                        }
-                    }
-                    trt.IExecutionContext_enqueueV3(context, stream)?
-                }
+                Addressing::Name => trt.IExecutionContext_enqueueV3(context, stream)?,
                 Addressing::Index => {
                     trt.IExecutionContext_enqueueV2(context, list, stream, null_mut())?
                 }
