@@ -13,6 +13,7 @@ use nvinfer_testkit::{Outcome, Stop};
 
 /// TensorRT and a GPU, or `None` after saying that the benchmark is skipped.
 pub fn machine() -> Option<(TensorRt, Device)> {
+    nvinfer_testkit::turns::install();
     match TensorRt::load().and_then(|trt| Ok((trt, Device::new(0)?))) {
         Ok((trt, device)) => {
             println!("TensorRT {} on {device}", trt.version());

@@ -18,6 +18,7 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
+        nvinfer_testkit::turns::observe(record);
         // A listener that panics is not put back.
         if let Some(mut listener) = LISTENER.take() {
             listener(record);

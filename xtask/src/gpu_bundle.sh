@@ -8,8 +8,8 @@
 # PATTERN is an extended regular expression over "BINARY TEST", or over a benchmark's name.
 # TENSORRT_LIB_DIR chooses the TensorRT, LOG the file for the whole output, and LIMIT the seconds
 # that one test or benchmark may take. JOBS is the number of cores for TensorRT-RTX, and else 1:
-# builders that time kernels slow each other down many times over. The soak_ tests measure and fill
-# the GPU's memory, so they come last, one at a time, and may take three times LIMIT.
+# builders that time kernels take turns, and waiting counts towards LIMIT. The soak_ tests measure and
+# fill the GPU's memory, so they come last, one at a time, and may take three times LIMIT.
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 pattern=${2:-.}
@@ -39,6 +39,7 @@ export -f run_test
 
 case ${1:-} in
 tests | sanitize)
+    export NVINFER_TEST_TURNS=$here/turn
     [[ -n ${JOBS:-} ]] || if [[ $("$NVINFER_TEST_TRT" doctor 2>&1) =~ ^TensorRT\ +RTX ]]; then JOBS=$(nproc); else JOBS=1; fi
     chosen=$(
         for binary in "$here"/tests/*; do
