@@ -21,6 +21,7 @@ pub fn trials() -> Vec<Trial> {
         check_reports_each_output_over_all_runs,
         check_finds_an_underflow_that_gives_zeros,
         check_finds_a_rewrite_that_differs,
+        check_names_a_convolution_whose_sums_are_in_parts,
         check_fixes_int8,
         check_mends_prisma,
         check_fixes_the_lane_segmenter,
@@ -108,6 +109,27 @@ fn check_finds_a_rewrite_that_differs() -> Outcome {
         assert_eq!((&*found.layer, &found.cause), ("conv3", &Cause::Miscomputed), "{found}");
         assert!(found.error_before < 1e-5 && found.error_after > 1e-5 && checked.fix()?.is_none());
     }
+    Ok(())
+}
+
+fn check_names_a_convolution_whose_sums_are_in_parts() -> Outcome {
+    const SHAPE: [usize; 4] = [1, 8200, 3, 3];
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DataType::F32, SHAPE);
+    graph.layer("long");
+    let kernel = graph.constant("kernel", noise(&[4, 8200, 3, 3], 1, 100.0));
+    let y = graph.conv(x, kernel, None, &Window::new([3, 3]));
+    graph.output("y", y);
+    let (model, half) = (graph.finish()?, Builder::new().precision(Precision::Fp16));
+    let is_split = |builder: &Builder| {
+        Outcome::Ok(builder.convert(&model)?.operations().any(|(_, operation)| operation == "Pad"))
+    };
+    assert!(is_split(&half)? && !is_split(&Builder::new())?);
+    assert!(!is_split(&Builder::new().precision(Precision::Bf16))?);
+
+    let mut checked = Check::new(&half, &model).on_cpu().data(noise(&SHAPE, 2, 100.0)).run()?;
+    let found = checked.locate()?.expect("the sums overflow");
+    assert_eq!((&*found.layer, &*found.operation), ("long", "Conv"));
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use super::run::Lab;
 use super::search::bisect;
 use super::study::{Study, Variant, is_too_large};
 use super::{Cause, Divergence};
+use crate::model::layers;
 use crate::{Error, Result, f16};
 
 /// A layer's index, what goes wrong there, and the errors without it and with it.
@@ -30,9 +31,11 @@ pub(super) fn locate(lab: &mut Lab, study: &mut Study) -> Result<Divergence> {
         by_cutting(lab, study, hint, &exact, Cause::Miscomputed)?
     };
     let layer = &study.layers[index];
+    // A rewrite may have put other operations in its place.
+    let own = layers::nodes(&lab.check.model).find(|(name, _)| *name == layer.name);
     Ok(Divergence {
         layer: layer.name.clone(),
-        operation: layer.nodes[0].1.clone(),
+        operation: own.map_or(&*layer.nodes[0].1, |(_, operation)| operation).to_owned(),
         cause,
         error_before,
         error_after,
