@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use nvinfer_sys::portable::{self, Typing};
-use nvinfer_sys::{IBuilder, INetworkDefinition, ITensor, ITimingCache, Owned};
+use nvinfer_sys::{IBuilder, ILayer, INetworkDefinition, ITensor, ITimingCache, Owned};
 
 use super::config::Config;
 use super::int8::Calibrating;
@@ -72,19 +72,18 @@ impl Network {
         self.builder.as_ptr()
     }
 
-    /// Whether it has a layer of one of these `LayerType`s.
-    pub fn has_layer(&self, kinds: &[&str]) -> Result<bool> {
+    /// The layers that it owns, each with its `LayerType`, which is empty if the table lacks it.
+    pub fn layers(&self) -> Result<Vec<(*mut ILayer, &'static str)>> {
         let (trt, network) = (self.trt.sys(), self.as_ptr());
         // SAFETY: the network is live, and owns a layer at each index below its count.
         unsafe {
-            for index in 0..trt.INetworkDefinition_getNbLayers(network)? {
-                let kind = trt.ILayer_getType(trt.INetworkDefinition_getLayer(network, index)?)?;
-                if trt.table().enumerator("LayerType", kind).is_some_and(|it| kinds.contains(&it)) {
-                    return Ok(true);
-                }
-            }
+            let describe = |index| {
+                let layer = trt.INetworkDefinition_getLayer(network, index)?;
+                let kind = trt.table().enumerator("LayerType", trt.ILayer_getType(layer)?);
+                Ok((layer, kind.unwrap_or_default()))
+            };
+            (0..trt.INetworkDefinition_getNbLayers(network)?).map(describe).collect()
         }
-        Ok(false)
     }
 
     /// The inputs and the outputs.

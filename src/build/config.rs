@@ -103,7 +103,9 @@ impl<'a> Config<'a> {
 
         let mut profiles = shapes::profiles(inputs, options)?;
         // Where a size depends on the data, TensorRT 8 needs a profile even if it is empty.
-        if profiles.is_empty() && self.network.has_layer(&["kNMS", "kNON_ZERO"])? {
+        if profiles.is_empty()
+            && self.network.layers()?.iter().any(|(_, kind)| ["kNMS", "kNON_ZERO"].contains(kind))
+        {
             profiles.push(OptimizationProfile::new());
         }
         for profile in profiles {

@@ -1,5 +1,6 @@
 //! Building for a deep learning accelerator.
 
+use nvinfer_sys::ILayer;
 use nvinfer_sys::portable::copy_string;
 
 use super::compile::Network;
@@ -42,7 +43,7 @@ impl Dla {
 pub(super) fn configure(dla: Dla, network: &Network, config: &Config) -> Result<Vec<Placement>> {
     let (trt, config) = (network.trt.sys(), config.as_ptr());
     // SAFETY: the builder, the configuration and the network are live; each value is this
-    // version's; and the network owns a layer at each index below its count.
+    // version's; and the network owns its layers.
     unsafe {
         let core = checked_core(dla.core, trt.IBuilder_getNbDLACores(network.builder())?)?;
         trt.IBuilderConfig_setDefaultDeviceType(config, trt.value("DeviceType::kDLA")?)?;
@@ -50,15 +51,14 @@ pub(super) fn configure(dla: Dla, network: &Network, config: &Config) -> Result<
         if dla.gpu_fallback {
             trt.IBuilderConfig_setFlag(config, trt.value("BuilderFlag::kGPU_FALLBACK")?)?;
         }
-        let place = |index| {
-            let layer = trt.INetworkDefinition_getLayer(network.as_ptr(), index)?;
+        let place = |(layer, _): (*mut ILayer, _)| {
             let on_dla = trt.IBuilderConfig_canRunOnDLA(config, layer)?;
             Ok(Placement {
                 layer: copy_string(trt.ILayer_getName(layer)?)?.to_string_lossy().into_owned(),
                 processor: if on_dla { Processor::Dla } else { Processor::Gpu },
             })
         };
-        (0..trt.INetworkDefinition_getNbLayers(network.as_ptr())?).map(place).collect()
+        network.layers()?.into_iter().map(place).collect()
     }
 }
 

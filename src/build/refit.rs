@@ -150,13 +150,10 @@ impl<'a> Layers<'a> {
     unsafe fn of(network: &'a Network) -> Result<Self> {
         let (trt, library) = (network.trt, network.trt.sys());
         let mut this = Layers { weights: Vec::new(), has_plugins: false };
-        // SAFETY: the network is live, and owns a layer at each index below its count. A layer's
-        // weights are `count` elements of their type, which the caller keeps.
+        // SAFETY: the network is live, and owns its layers. A layer's weights are `count` elements
+        // of their type, which the caller keeps.
         unsafe {
-            for index in 0..library.INetworkDefinition_getNbLayers(network.as_ptr())? {
-                let layer = library.INetworkDefinition_getLayer(network.as_ptr(), index)?;
-                let kind = library.table().enumerator("LayerType", library.ILayer_getType(layer)?);
-                let kind = kind.unwrap_or_default();
+            for (layer, kind) in network.layers()? {
                 this.has_plugins |= kind.starts_with("kPLUGIN");
                 for (role, raw) in weights_of(trt, layer, kind)? {
                     let Ok(count @ 1..) = usize::try_from(raw.count) else { continue };

@@ -143,9 +143,7 @@ fn layers(network: &Network) -> Result<Vec<(*mut ILayer, Layer)>> {
                 && !trt.ITensor_isShapeTensor(tensor)?;
             Ok(Edge { name: text(trt.ITensor_getName(tensor)?)?, is_float })
         };
-        let describe = |index| {
-            let layer = trt.INetworkDefinition_getLayer(network.as_ptr(), index)?;
-            let kind = trt.table().enumerator("LayerType", trt.ILayer_getType(layer)?);
+        let describe = |(layer, kind): (*mut ILayer, _)| {
             let inputs =
                 (0..trt.ILayer_getNbInputs(layer)?).map(|at| edge(trt.ILayer_getInput(layer, at)?));
             let outputs = (0..trt.ILayer_getNbOutputs(layer)?)
@@ -154,13 +152,13 @@ fn layers(network: &Network) -> Result<Vec<(*mut ILayer, Layer)>> {
                 layer,
                 Layer {
                     name: text(trt.ILayer_getName(layer)?)?,
-                    is_element_wise: kind == Some("kELEMENTWISE"),
+                    is_element_wise: kind == "kELEMENTWISE",
                     inputs: inputs.collect::<Result<_>>()?,
                     outputs: outputs.collect::<Result<_>>()?,
                 },
             ))
         };
-        (0..trt.INetworkDefinition_getNbLayers(network.as_ptr())?).map(describe).collect()
+        network.layers()?.into_iter().map(describe).collect()
     }
 }
 

@@ -175,19 +175,16 @@ fn layers(network: &Network) -> Result<Vec<Layer>> {
     let trt = network.trt.sys();
     // SAFETY: the network is live, and it and its layers own what is at each index below its count.
     unsafe {
-        let describe = |layer: *mut ILayer| {
-            let kind = trt.table().enumerator("LayerType", trt.ILayer_getType(layer)?);
+        let describe = |(layer, kind): (*mut ILayer, _)| {
             let input = (trt.ILayer_getNbInputs(layer)? > 0).then(|| trt.ILayer_getInput(layer, 0));
             let outputs =
                 (0..trt.ILayer_getNbOutputs(layer)?).map(|at| trt.ILayer_getOutput(layer, at));
             let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
             outputs.retain(|tensor| !tensor.is_null());
             let input = input.transpose()?.filter(|tensor| !tensor.is_null());
-            Ok(Layer { kind: kind.unwrap_or_default(), input, outputs })
+            Ok(Layer { kind, input, outputs })
         };
-        (0..trt.INetworkDefinition_getNbLayers(network.as_ptr())?)
-            .map(|index| describe(trt.INetworkDefinition_getLayer(network.as_ptr(), index)?))
-            .collect()
+        network.layers()?.into_iter().map(describe).collect()
     }
 }
 
