@@ -18,8 +18,10 @@ use crate::{Device, Result, TensorRt};
 /// The caches that no context has, from the longest unused on.
 static IDLE: Mutex<Vec<Cache>> = Mutex::new(Vec::new());
 
-/// The most that they may hold in all, and the least that one counts for.
-const IDLE_BYTES: [usize; 2] = [32 << 20, 256 << 10];
+/// The most that they may hold in all.
+const MOST_IDLE_BYTES: usize = 32 << 20;
+/// The least that one counts for.
+const LEAST_CACHE_BYTES: usize = 256 << 10;
 
 struct Cache {
     object: Owned<IRuntimeCache>,
@@ -104,6 +106,7 @@ impl Compiler {
     /// Takes note of work that may need kernels of its own.
     pub fn expect(&mut self, work: impl Hash) {
         let work = hash(work);
+        // `insert` may allocate even for what is there, and a warm run must not.
         if !self.cache.known.contains(&work) {
             self.cache.is_ahead = self.cache.known.insert(work);
         }
@@ -126,12 +129,12 @@ impl Compiler {
 
     /// Keeps the cache for a later context. Its own is gone.
     pub fn retire(self) {
-        let ([most, least], Compiler { config, cache, .. }) = (IDLE_BYTES, self);
+        let Compiler { config, cache, .. } = self;
         drop(config);
         let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
         idle.push(cache);
-        let size = |cache: &Cache| cache.bytes.len().max(least);
-        while idle.len() > 1 && idle.iter().map(size).sum::<usize>() > most {
+        let size = |cache: &Cache| cache.bytes.len().max(LEAST_CACHE_BYTES);
+        while idle.len() > 1 && idle.iter().map(size).sum::<usize>() > MOST_IDLE_BYTES {
             let oldest = idle.remove(0);
             let _current = oldest.device.enter();
             drop(oldest);

@@ -110,7 +110,7 @@ impl Execution {
         let (shared, owner) = (&self.engine.0, self.copy.as_ref().unwrap_or(loaded));
         // SAFETY: the caller vouches for the engine, and `self` keeps what the context borrows.
         let created = unsafe {
-            if shared.trt.capabilities().compiles_at_run_time && self.compiler.is_none() {
+            if shared.trt.capabilities().compiles_at_run_time {
                 self.compiler = Some(Compiler::new(owner, &shared.kernels)?);
             }
             let config = self.compiler.as_ref().map(Compiler::config);
