@@ -61,6 +61,14 @@ pub fn gpu_builder() -> Outcome<Builder> {
     builder()
 }
 
+/// One that can also build outputs whose size depends on the data.
+pub fn data_dependent() -> Outcome<Builder> {
+    if !tensorrt()?.capabilities().data_dependent_shapes {
+        return skip("a TensorRT with data-dependent shapes");
+    }
+    gpu_builder()
+}
+
 pub fn corpus(path: &str) -> Outcome<PathBuf> {
     Ok(nvinfer_testkit::corpus()?.join(path))
 }

@@ -131,7 +131,9 @@ fn what_the_version_lacks_names_the_versions_that_have_it() -> Outcome {
     let (can, model, folder) = (tensorrt()?.capabilities(), small_net(1), tempfile::tempdir()?);
     let mut refusals = Vec::new();
     if !can.optimization_levels {
-        refusals.push((builder()?.optimization_level(0).build_plan(&model), "8.6 to 11"));
+        for level in [0, 5] {
+            refusals.push((builder()?.optimization_level(level).build_plan(&model), "8.6 to 11"));
+        }
     }
     if !can.timing_cache {
         refusals.push((

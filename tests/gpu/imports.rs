@@ -9,7 +9,7 @@ use nvinfer_testkit::{Outcome, Trial, relative_error, skip, trial, trials, uff};
 use crate::common::models::noise;
 use crate::common::trained::recorded;
 use crate::common::{FP32, Mode, argmax, assert_all_close, assert_close, assert_error};
-use crate::common::{borrowed, corpus, gpu_builder, tensorrt};
+use crate::common::{borrowed, corpus, data_dependent, gpu_builder, tensorrt};
 
 const TRAINED: [&str; 9] = [
     "caffe/trained/cifar10_full",
@@ -106,13 +106,8 @@ fn caffe_layers_match_caffe() -> Outcome {
     Ok(())
 }
 
-fn builder_with_suppression() -> Outcome<Builder> {
-    let (builder, can) = (gpu_builder()?.tf32(false), tensorrt()?.capabilities());
-    if can.data_dependent_shapes { Ok(builder) } else { skip("a TensorRT with NonMaxSuppression") }
-}
-
 fn ssd_heads_take_a_batch_and_may_find_nothing() -> Outcome {
-    let builder = builder_with_suppression()?;
+    let builder = data_dependent()?.tf32(false);
     let text = r#"input: "image" input_shape { dim: [2, 1, 4, 4] }
         input: "loc" input_shape { dim: [2, 64] }
         input: "conf" input_shape { dim: [2, 48] }
@@ -146,7 +141,7 @@ fn ssd_heads_take_a_batch_and_may_find_nothing() -> Outcome {
 }
 
 fn ssd_detects_what_the_reference_does() -> Outcome {
-    let builder = builder_with_suppression()?;
+    let builder = data_dependent()?.tf32(false);
     let model = Model::open_with(
         corpus("caffe/deploy/mobilenet_ssd.prototxt")?,
         &ImportOptions::new().random_weights(1),

@@ -3,10 +3,10 @@ use nvinfer::profile::Bench;
 use nvinfer::{
     Builder, Context, DataType, DeviceBuffer, Engine, Input, Launch, OptimizationProfile, Tensor,
 };
-use nvinfer_testkit::{Outcome, Trial, allocations, skip, trials};
+use nvinfer_testkit::{Outcome, Trial, allocations, trials};
 
 use crate::common::models::{prefix, unary};
-use crate::common::{assert_error, gpu, gpu_builder, logs, tensorrt};
+use crate::common::{assert_error, data_dependent, gpu, gpu_builder, logs};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -95,13 +95,6 @@ fn shapes_that_are_fixed_need_no_copy_of_the_engine() -> Outcome {
         assert_eq!(context?.run([("x", &[1f32, -2.])])?.get::<f32>("y")?, [-1., 2.]);
     }
     Ok(())
-}
-
-fn data_dependent() -> Outcome<Builder> {
-    if !tensorrt()?.capabilities().data_dependent_shapes {
-        return skip("a TensorRT with data-dependent shapes");
-    }
-    gpu_builder()
 }
 
 fn shapes_of_non_zero_depend_on_the_data() -> Outcome {
