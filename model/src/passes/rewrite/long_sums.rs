@@ -1,7 +1,7 @@
 //! Convolutions that add up too many products for FP16.
 //!
 //! TensorRT's FP16 kernels may keep their running sums in FP16, and no setting forbids it. Each step
-//! then rounds, so the relative error of a result is about `5e-5 * sqrt(n)`, where `n` counts the
+//! then rounds, so the relative error of a result is roughly `5e-5 * sqrt(n)`, where `n` counts the
 //! products of one sum in every convolution that leads to it. A sum taken in `g` parts has about
 //! the error of one with `1 / g` of the products.
 
