@@ -106,10 +106,6 @@ pub const CASES: &[Case] = &[
         net.normalization(x, scale, bias, &[3], 1, 0.75)
     }),
     case("matmul", &[1, 2, 2, 2], &[5., 11., 11., 25., 61., 83., 83., 113.], |net, x| net.matmul(x, Operand::Matrix, x, Operand::Transposed)),
-    case("einsum", &[2], &[30., 174.], |net, x| {
-        let rows = net.reshape(x, [2, 4])?;
-        net.einsum("ij,ij->i", &[rows, rows])
-    }),
     case("fully_connected", &[1, 1, 1, 1], &[36.], |net, x| net.fully_connected(x, tensor(&[1, 8], &[1_f32; 8]), None)),
     case("transpose", &[1, 2, 2, 2], &[1., 5., 2., 6., 3., 7., 4., 8.], |net, x| net.transpose(x, &[0, 2, 3, 1])),
     case("squeeze", &[2, 2, 1, 2], &X, |net, x| net.unsqueeze(net.squeeze(x, &[0])?, &[2])),
@@ -159,6 +155,10 @@ pub const CASES: &[Case] = &[
     // With keys of zero, each query takes the mean of the values up to its own.
     case("attention", &X_SHAPE, &[1., 2., 2., 3., 5., 6., 6., 7.], |net, x| {
         net.attention(x, floats(net, &[1, 2, 2, 2], &[0.; 8])?, x, Mask::Causal)
+    }),
+    case("einsum", &[2], &[30., 174.], |net, x| {
+        let rows = net.reshape(x, [2, 4])?;
+        net.einsum("ij,ij->i", &[rows, rows])
     }),
     case("then", &X_SHAPE, &[-1., -2., -3., -4., -5., -6., -7., -8.], |net, x| fork(net, x, 30.)),
     case("otherwise", &X_SHAPE, &[1., 4., 9., 16., 25., 36., 49., 64.], |net, x| fork(net, x, 40.)),

@@ -55,10 +55,11 @@ pub fn gpu_builder() -> Outcome<Builder> {
     // TensorRT 8.5 takes 7 s to unpack its kernels whenever no other builder exists.
     static FIRST: Once = Once::new();
     let trt = tensorrt()?;
-    if trt.capabilities().timing_cache {
-        FIRST.call_once(|| std::mem::forget(trt.sys().create_builder()));
+    if !trt.capabilities().timing_cache {
+        return builder();
     }
-    builder()
+    FIRST.call_once(|| std::mem::forget(trt.sys().create_builder()));
+    Ok(std::env::var_os("NVINFER_TEST_TIMINGS").into_iter().fold(builder()?, Builder::timing_cache))
 }
 
 /// One that can also build outputs whose size depends on the data.

@@ -7,10 +7,10 @@ use crate::common::models::{noise, small_net};
 use crate::common::{FP16, assert_close, gpu_builder, reference};
 
 pub fn trials() -> Vec<Trial> {
-    // Each conditional and loop has an engine of its own.
-    let (plain, control) =
-        CASES.split_at(CASES.iter().position(|case| case.name == "then").unwrap());
-    let groups = plain.chunks(10).chain(control.chunks(1)).map(|cases| {
+    // Each conditional and loop has an engine of its own, and so has what needs cuBLASLt on 8.5.
+    let (plain, alone) =
+        CASES.split_at(CASES.iter().position(|case| case.name == "einsum").unwrap());
+    let groups = plain.chunks(10).chain(alone.chunks(1)).map(|cases| {
         trial(format!("defined_layers_give_known_values_{}", cases[0].name), || {
             give_known_values(cases)
         })

@@ -1,7 +1,7 @@
 use std::fs;
 
 use nvinfer::model::npy;
-use nvinfer::{Edition, Engine, Error, Plan, PlanFault, Tensor};
+use nvinfer::{DeviceBuffer, Edition, Engine, Error, Plan, PlanFault, Tensor};
 use nvinfer_testkit::{Outcome, Trial, run_python, skip, trials};
 
 use crate::common::models::{noise, small_net};
@@ -40,7 +40,24 @@ fn plans_cross_to_and_from_nvidias_python_bindings() -> Outcome {
         [trt.path(), folder.path()],
     )?;
     assert_close(npy::read(path("y.npy"))?.as_slice()?, &reference(&small_net(1), &input())?, FP16);
-    assert_runs(&trt.open_engine(path("theirs.engine"))?)
+    assert_runs(&trt.open_engine(path("theirs.engine"))?)?;
+    assert_gives_a_shape_tensor(&trt.open_engine(path("shapes.engine"))?)
+}
+
+/// `y` is `-x`, and `extents` its shape, which TensorRT writes on the host.
+fn assert_gives_a_shape_tensor(engine: &Engine) -> Outcome {
+    let mut context = engine.context()?;
+    for rows in [2, 2, 2, 4, 1] {
+        let outputs = context.run([("x", &vec![1_f32; 3 * rows])])?;
+        assert_eq!(outputs.get::<i64>("extents")?, [rows as i64, 3]);
+        assert_eq!(outputs.get::<f32>("y")?, vec![-1.0; 3 * rows]);
+    }
+    let (x, mut on_host) = ([0_f32; 9], [0_i64; 2]);
+    context.run_into([("x", &x)], [("extents", &mut on_host)])?;
+    assert_eq!(on_host, [3, 3]);
+    let mut on_gpu = DeviceBuffer::<i64>::zeros(engine.device(), 2)?;
+    assert_error(context.run_into([("x", &x)], [("extents", &mut on_gpu)]), &["on the host"]);
+    Ok(())
 }
 
 fn a_refused_plan_is_explained_and_rebuilt_by_the_cache() -> Outcome {

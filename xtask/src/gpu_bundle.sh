@@ -13,7 +13,7 @@
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 pattern=${2:-.}
-export LOG=${LOG:-$here/log} LIMIT=${LIMIT:-300} here sanitizer=
+export LOG=${LOG:-$here/log} LIMIT=${LIMIT:-300} here sanitizer= times_kernels=
 export NVINFER_CORPUS=$here/corpus NVINFER_TEST_ASSETS=$here/assets NVINFER_TEST_TRT=$here/bin/trt
 export NVINFER_BENCH_TRTX=$here/libtrtx_peer.so
 
@@ -23,6 +23,12 @@ run_test() {
     # Tests make CUDA calls fail on purpose, and some make none.
     [[ -z $sanitizer ]] ||
         tool=("$sanitizer" --error-exitcode 97 --report-api-errors no --require-cuda-init no "${options[@]}")
+    # A builder would time thousands of kernels under the tool, so a plain run times them first.
+    if [[ -n $sanitizer && -n $times_kernels ]]; then
+        export NVINFER_TEST_TIMINGS=$here/timings/$1-$2
+        mkdir -p "$here/timings"
+        [[ -f $NVINFER_TEST_TIMINGS ]] || timeout "$LIMIT" "$here/tests/$1" --exact "$2" >/dev/null 2>&1
+    fi
     output=$(timeout "$LIMIT" "${tool[@]}" "$here/tests/$1" --exact "$2" 2>&1)
     status=$?
     # The tool exits with 0 when the program dies of a signal.
@@ -39,8 +45,8 @@ export -f run_test
 
 case ${1:-} in
 tests | sanitize)
-    export NVINFER_TEST_TURNS=$here/turn
-    [[ -n ${JOBS:-} ]] || if [[ $("$NVINFER_TEST_TRT" doctor 2>&1) =~ ^TensorRT\ +RTX ]]; then JOBS=$(nproc); else JOBS=1; fi
+    [[ $("$NVINFER_TEST_TRT" doctor 2>&1) =~ ^TensorRT\ +RTX ]] || export times_kernels=yes NVINFER_TEST_TURNS=$here/turn
+    [[ -n ${JOBS:-} ]] || if [[ -n $times_kernels ]]; then JOBS=1; else JOBS=$(nproc); fi
     chosen=$(
         for binary in "$here"/tests/*; do
             "$binary" --list | sed -n "s/^\(.*\): test$/${binary##*/} \1/p"
