@@ -1,28 +1,63 @@
-//! The inspector writes some names into its JSON as they are, quotes and all.
+//! The inspector writes some names into its JSON as they are, with their quotes and line breaks.
 
-/// `json` with each line that holds one malformed string made well formed.
+use serde_json::Value;
+
+/// `json` with each malformed string made well formed.
 pub(super) fn repair(json: &str) -> String {
-    json.split('\n')
-        .map(|line| repaired(line).unwrap_or(line.to_owned()))
-        .collect::<Vec<_>>()
-        .join("\n")
+    if is_valid(json) {
+        return json.to_owned();
+    }
+    let (mut lines, mut repaired) = (json.split('\n'), Vec::new());
+    while let Some(line) = lines.next() {
+        let Some(start) = doubtful_string(line) else {
+            repaired.push(line.to_owned());
+            continue;
+        };
+        let (head, mut rest) = (&line[..start], line[start..].to_owned());
+        while ending(&rest).is_none()
+            && let Some(next) = lines.next()
+        {
+            rest = rest + "\n" + next;
+        }
+        let end = ending(&rest).unwrap_or_default();
+        repaired.push(format!("{head}{}{end}", escaped(&rest[..rest.len() - end.len()])));
+    }
+    repaired.join("\n")
 }
 
-/// The inspector gives each field a line: `"Key": "text",`.
-fn repaired(line: &str) -> Option<String> {
-    let (field, comma) = line.strip_suffix(',').map_or((line, ""), |field| (field, ","));
-    let (key, text) = field.strip_suffix('"')?.split_once("\": \"")?;
-    if serde_json::from_str::<serde_json::Value>(&format!("{{{field}}}")).is_ok() {
+fn is_valid(json: &str) -> bool {
+    serde_json::from_str::<Value>(json).is_ok()
+}
+
+/// Where a string's text begins, unless the line is sound as it is. The inspector gives a line to
+/// each field, `"Key": "text",`, and to each name in a list: `"Key": ["first"`, then `,"second"`.
+fn doubtful_string(line: &str) -> Option<usize> {
+    if is_valid(&format!("{{{}}}", line.strip_suffix(',').unwrap_or(line))) {
         return None;
     }
-    // It does escape control characters, as `\u001f`.
+    let text = line.strip_prefix(",\"").or_else(|| {
+        let value = line.split_once("\": ")?.1;
+        value.strip_prefix('[').unwrap_or(value).strip_prefix('"')
+    })?;
+    Some(line.len() - text.len())
+}
+
+fn ending(text: &str) -> Option<&'static str> {
+    ["\",", "\""].into_iter().find(|end| text.ends_with(end))
+}
+
+fn escaped(text: &str) -> String {
+    if is_valid(&format!("\"{text}\"")) {
+        return text.to_owned();
+    }
+    // TensorRT-RTX does escape control characters, as `\u001f`.
     let escape = |(at, letter): (usize, char)| match letter {
         '\\' if text[at..].starts_with("\\u00") => letter.to_string(),
         '\\' | '"' => format!("\\{letter}"),
         '\0'..' ' => format!("\\u{:04x}", u32::from(letter)),
         _ => letter.to_string(),
     };
-    Some(format!("{key}\": \"{}\"{comma}", text.char_indices().map(escape).collect::<String>()))
+    text.char_indices().map(escape).collect()
 }
 
 #[cfg(test)]
@@ -44,5 +79,19 @@ mod tests {
             layer["Metadata"],
             "[ONNX Layer: a]\u{1f}[ONNX Layer: say \"x\" \\ \u{1b}[31m\n]]"
         );
+    }
+
+    #[test]
+    fn names_may_span_lines_and_stand_in_lists() {
+        // As 8.5.2 writes it.
+        let name = "say \"x\" \\ \u{1b}[31m\n]";
+        let json = format!(
+            "{{\"Layers\": [{{\n  \"Name\": \"{name}\",\n  \"Kernel\": [3,3]\n}}],\n\
+             \"Bindings\": [\"{name}\"\n,\"y\"\n,\"{name}\"\n]}}\n"
+        );
+        let expected = serde_json::json!({
+            "Layers": [{"Name": name, "Kernel": [3, 3]}], "Bindings": [name, "y", name]
+        });
+        assert_eq!(serde_json::from_str::<Value>(&repair(&json)).unwrap(), expected);
     }
 }
