@@ -126,10 +126,15 @@ impl<'a> Config<'a> {
         let bytes = files::read_if_present(path)?.unwrap_or_default();
         // SAFETY: the configuration is live, and is dropped before the cache, which copies the bytes.
         let loaded = attempt("use the timing cache", || unsafe {
-            let cache = Owned::new(
-                trt,
-                trt.IBuilderConfig_createTimingCache(config, bytes.as_ptr(), bytes.len())?,
-            )?;
+            let (cache, messages) = nvinfer_sys::watch_this_thread(|| {
+                let cache =
+                    trt.IBuilderConfig_createTimingCache(config, bytes.as_ptr(), bytes.len());
+                Owned::new(trt, cache?)
+            });
+            if is_unread(&messages) {
+                return Err(Error::TensorRt { action: "read it", messages });
+            }
+            let cache = cache?;
             let cache = self.network.timings.get_or_init(|| cache);
             self.timing_file = Some(path);
             accepted(trt.IBuilderConfig_setTimingCache(config, cache.as_ptr(), false)?)
@@ -157,4 +162,10 @@ impl<'a> Config<'a> {
             files::write(path, bytes.bytes()?)
         })
     }
+}
+
+/// Whether these errors mean that a file is no timing cache. TensorRT 8 then gives an empty one, which
+/// would be saved over the file. It also fails to read its compiler's part of its own files.
+fn is_unread(errors: &[String]) -> bool {
+    errors.first().is_some_and(|first| !first.contains("myelinCache"))
 }
