@@ -11,8 +11,8 @@ use crate::plan::{Node, Work};
 pub(super) struct Run {
     /// Times the metadata's counts. `None` if they do not hold for these shapes.
     pub scale: Option<f64>,
-    /// Times the inspector's tensors, which leave out an implicit batch.
-    pub implicit_batch: u64,
+    /// An implicit batch, and the largest one, which is the one that the inspector describes.
+    pub implicit_batch: [u64; 2],
     /// Whether products of FP32 run in TF32, which no tactic's name then says.
     pub always_tf32: bool,
 }
@@ -21,7 +21,10 @@ impl Run {
     pub fn new(engine: &Engine, timing: &Timing) -> Self {
         Run {
             scale: engine.metadata().and_then(|metadata| metadata.work()?.scale(&timing.shapes)),
-            implicit_batch: if engine.0.io.has_implicit_batch() { timing.batch as u64 } else { 1 },
+            implicit_batch: match engine.0.io.has_implicit_batch() {
+                true => [timing.batch, engine.max_batch_size()].map(|batch| batch as u64),
+                false => [1, 1],
+            },
             always_tf32: !engine.tensorrt().capabilities().tf32_flag
                 && engine.device().compute_capability() >= (8, 0),
         }
@@ -92,14 +95,15 @@ pub(super) fn describe(
 /// The weights of all layers. The inspector does not list those of each kind of layer.
 pub(super) fn weight_bytes(details: &[Details], work: &Work) -> Option<u64> {
     let untimed: Vec<_> = details.iter().map(|it| (it.name.clone(), Stats::default())).collect();
-    let run = Run { scale: None, implicit_batch: 1, always_tf32: false };
+    let run = Run { scale: None, implicit_batch: [1, 1], always_tf32: false };
     let layers = describe(&untimed, details, Some(work), &run);
     layers.iter().filter_map(|layer| layer.weight_bytes).reduce(u64::saturating_add)
 }
 
 fn count(layer: &mut Layer, details: &Details, nodes: &[&Node], run: &Run) {
     let scaled = |count: u64| Some((count as f64 * run.scale?).round() as u64);
-    let batched = |count: u64| count.checked_mul(run.implicit_batch);
+    let [batch, largest] = run.implicit_batch;
+    let batched = |count: u64| count.checked_mul(batch)?.checked_div(largest);
     let sized = |count: u64| count.checked_mul(layer.precision?.bytes());
     let sum = |of: fn(&Node) -> Option<u64>| {
         nodes

@@ -27,7 +27,7 @@ fn layers(json: &str, nodes: &[(&str, &str, &str, u64)]) -> Vec<Layer> {
         |it: &Details| Stats::of(&[Duration::from_millis(1 + it.name.contains("pool") as u64)]);
     let times: Vec<_> = details.iter().map(|it| (it.name.clone(), time(it))).collect();
     let work = Work { nodes: nodes.iter().copied().map(node).collect(), ..Work::default() };
-    let run = Run { scale: Some(2.0), implicit_batch: 1, always_tf32: json == RTX };
+    let run = Run { scale: Some(2.0), implicit_batch: [1, 1], always_tf32: json == RTX };
     describe(&times, &details, Some(&work).filter(|_| !nodes.is_empty()), &run)
 }
 
@@ -52,6 +52,19 @@ fn tensorrt_8_tells_a_foreign_plans_layers() {
     assert_eq!(layers[0].bytes, Some(3 * 224 * 224 * (4 + 2)));
     assert_eq!(layers[1].weight_bytes, Some(2 * (9408 + 64)));
     assert!(layers[1].tactic.as_ref().unwrap().starts_with("sm90_xmma_fprop"));
+}
+
+#[test]
+fn an_implicit_batch_does_its_share_of_the_largest() {
+    let json = r#"{"Layers": [{"Name": "conv1", "ParameterType": "Convolution", "Groups": 1,
+        "Inputs": [{"Dimensions": [4,3,64,64], "Format/Datatype": "Row major linear FP32"}],
+        "Outputs": [{"Dimensions": [4,16,64,64], "Format/Datatype": "Row major linear FP32"}],
+        "Kernel": [3,3], "OutMaps": 16, "Weights": {"Type": "Float", "Count": 432}}]}"#;
+    let run = Run { scale: None, implicit_batch: [3, 4], always_tf32: false };
+    let times = [("conv1".to_owned(), Stats::default())];
+    let layer = describe(&times, &inspector::parse(json), None, &run).remove(0);
+    assert_eq!(layer.flops, Some(3 * 2 * 16 * 64 * 64 * 27));
+    assert_eq!(layer.bytes, Some(4 * (3 * 19 * 64 * 64 + 432)));
 }
 
 #[test]
