@@ -5,7 +5,7 @@ mod common;
 use common::works::{self, Buffers};
 use nvinfer::model::{Value, Window};
 use nvinfer::{DataType, Device, GraphBuilder, Model, Precision, Rewrite, TensorRt};
-use nvinfer_testkit::Outcome;
+use nvinfer_testkit::{Outcome, Stop};
 
 /// `middle` between two convolutions of 96 channels, at the size of FCN-AlexNet's first LRN.
 fn between_convolutions(middle: fn(&mut GraphBuilder, Value) -> Value) -> Outcome<Model> {
@@ -46,10 +46,16 @@ fn compare(
     let rewritten = builder.rewrites([rewrite]).build(model)?;
 
     let (mut old, mut new) = (Buffers::new(device, model)?, Buffers::new(device, model)?);
-    let (mut first, mut second) = (old.warm(&plain)?, new.warm(&rewritten)?);
-    if common::only_builds() {
-        return Ok(());
-    }
+    let (first, mut second) = (old.warm(&plain), new.warm(&rewritten)?);
+    let mut first = match first {
+        Ok(_) if common::only_builds() => return Ok(()),
+        Ok(first) => first,
+        Err(Stop::Fail(error)) => {
+            println!("  it runs only with the rewrite: {error}");
+            return Ok(());
+        }
+        Err(skipped) => return Err(skipped),
+    };
     let [before, after] =
         common::race_warm([&mut || old.run(&mut first), &mut || new.run(&mut second)]);
     let (ratio, difference) = (before / after, new.difference(&old)?);
@@ -73,18 +79,29 @@ fn main() {
     }
     case(Rewrite::Lrn, "convolutions", &|| between_convolutions(lrn));
     case(Rewrite::LongSums, "openpose", &works::openpose);
-    let bilinear = "weight_filler { type: 'bilinear' }";
+    for batch in [1, 32] {
+        case(Rewrite::Pooling, &format!("small-{batch}"), &|| works::small_net(batch));
+        let vgg16 = || works::deployed("vgg16_v1", [batch, 3, 224, 224]);
+        case(Rewrite::Pooling, &format!("vgg16-{batch}"), &vgg16);
+    }
+    let deconvolution = |rewrite, family: &str, shape, fields: &str| {
+        case(rewrite, family, &|| works::deconvolution(shape, fields))
+    };
+    let bilinear = "group: 21 weight_filler { type: 'bilinear' }";
     for (family, shape, fields) in [
-        (
-            "bilinear-32",
-            [1, 21, 23, 41],
-            format!("group: 21 kernel_size: 63 stride: 32 {bilinear}"),
-        ),
-        ("bilinear-4", [1, 21, 90, 160], format!("group: 21 kernel_size: 8 stride: 4 {bilinear}")),
-        ("grouped-32", [1, 21, 23, 41], "group: 21 kernel_size: 64 stride: 32".into()),
-        ("dense-8", [1, 21, 90, 160], "kernel_size: 16 stride: 8".into()),
-        ("dense-4", [1, 64, 64, 64], "kernel_size: 8 stride: 4 pad: 2".into()),
+        ("bilinear-32", [1, 21, 23, 41], &*format!("kernel_size: 63 stride: 32 {bilinear}")),
+        ("bilinear-4", [1, 21, 90, 160], &format!("kernel_size: 8 stride: 4 {bilinear}")),
+        ("grouped-32", [1, 21, 23, 41], "group: 21 kernel_size: 64 stride: 32"),
+        ("grouped-4", [1, 21, 90, 160], "group: 21 kernel_size: 8 stride: 4"),
+        ("wide-4", [1, 64, 64, 64], "group: 64 kernel_size: 8 stride: 4 pad: 2"),
     ] {
-        case(Rewrite::Deconvolution, family, &|| works::deconvolution(shape, &fields));
+        deconvolution(Rewrite::Deconvolution, family, shape, fields);
+    }
+    for (family, shape, fields) in [
+        ("dense-32", [1, 21, 23, 41], "kernel_size: 64 stride: 32"),
+        ("dense-8", [1, 21, 90, 160], "kernel_size: 16 stride: 8"),
+        ("dense-4", [1, 64, 64, 64], "kernel_size: 8 stride: 4 pad: 2"),
+    ] {
+        deconvolution(Rewrite::DenseDeconvolution, family, shape, fields);
     }
 }

@@ -33,6 +33,10 @@ pub struct Capabilities {
     pub shared_profiles: bool,
     /// LRN has a kernel of its own. Without this, it is rewritten.
     pub fast_lrn: bool,
+    /// A deconvolution that sums over channels is fast at any stride. Without this, it is rewritten.
+    pub fast_dense_deconvolution: bool,
+    /// A 2x2 max pooling is left to the builder. Without this, it is rewritten.
+    pub fast_pooling: bool,
     /// Networks can compute in BF16.
     pub bf16: bool,
     /// Convolutions can compute in INT8.
@@ -67,6 +71,8 @@ impl Capabilities {
             compiles_at_run_time: table.has(Method::IRuntimeConfig_setRuntimeCache),
             shared_profiles: rtx || table.version().major >= 10,
             fast_lrn: !rtx,
+            fast_dense_deconvolution: !rtx,
+            fast_pooling: !rtx,
             bf16: table.value("DataType::kBF16").is_some(),
             int8_convolutions: !rtx || (table.version().major, table.version().minor) >= (1, 7),
             calibrator: table.has(Method::IBuilderConfig_setInt8Calibrator),

@@ -72,7 +72,7 @@ pub struct GraphFlags {
     /// Take any batch from 1 to N
     #[arg(long, value_name = "N", alias = "max-batch-size")]
     pub max_batch: Option<usize>,
-    /// Make only these rewrites: no-ops, affine, deconvolution, lrn, long-sums [default: those that help]
+    /// Make only these rewrites: no-ops, affine, deconvolution, dense-deconvolution, lrn, pooling, long-sums [default: those that help]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     rewrites: Option<Vec<Rewrite>>,
     /// Give TensorRT the graph as it is

@@ -84,6 +84,7 @@ impl<'a> Bounds<'a> {
 
     fn result(&self, node: &Node) -> Option<Span> {
         let (x, y) = (self.input(node, 0), self.input(node, 1));
+        let inputs = (0..node.inputs.len()).map(|index| self.input(node, index));
         let is_maximum = || self.maxima.get(node.input(1)?).map(|&of| Some(of) == node.input(0));
         Some(match node.standard_op() {
             "HardSigmoid" | "Sigmoid" | "Softmax" => Span(0.0, 1.0),
@@ -110,9 +111,9 @@ impl<'a> Bounds<'a> {
             "Mul" => x.corners(y, |a, b| a * b),
             "Div" if y.0 > 0.0 || y.1 < 0.0 => x.corners(y, |a, b| a / b),
             "Pow" if (y.0, y.1) == (2.0, 2.0) => Span(0.0, x.magnitude().powi(2)),
-            "Max" if node.inputs.len() == 2 => x.corners(y, f64::max),
-            "Min" if node.inputs.len() == 2 => x.corners(y, f64::min),
-            "Concat" => (0..node.inputs.len()).map(|i| self.input(node, i)).reduce(Span::join)?,
+            "Max" => inputs.reduce(|a, b| a.corners(b, f64::max))?,
+            "Min" => inputs.reduce(|a, b| a.corners(b, f64::min))?,
+            "Concat" => inputs.reduce(Span::join)?,
             "AveragePool" | "GlobalAveragePool" | "Trilu" => x.join(Span(0.0, 0.0)),
             "GlobalMaxPool" | "MaxPool" | "ReduceMax" | "ReduceMean" | "ReduceMin" => x,
             op if ops::is_movement(op) && op != "Pad" => x,

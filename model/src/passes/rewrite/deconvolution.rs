@@ -17,6 +17,8 @@ const MOST_WEIGHTS: usize = 1 << 26;
 /// A kernel is separable if it is this near, as a share of its largest weight: FP32's rounding.
 const ROUNDING: f32 = 1e-6;
 
+const SUB_PIXELS: &str = "is a convolution and a depth-to-space";
+
 /// The height or the width of a deconvolution.
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
@@ -106,6 +108,19 @@ impl<'a> Deconvolution<'a> {
         }
         let name = node.label();
         Some(Deconvolution { input, axes, bias, crop, name, inputs, outputs, groups, weights })
+    }
+
+    fn with_large_stride(view: &View<'a>, index: usize) -> Option<Self> {
+        Self::of(view, index).filter(|it| it.axes.iter().all(|axis| axis.stride >= LEAST_STRIDE))
+    }
+
+    /// Whether it sums over input channels.
+    fn is_dense(&self) -> bool {
+        self.inputs > self.groups
+    }
+
+    fn change(&self, rewrite: Rewrite, what: &'static str) -> Change {
+        Change { rewrite, what, absorbed: Vec::from_iter(self.crop) }
     }
 
     /// Each kernel, with its output channel and its input channel.
@@ -258,21 +273,27 @@ fn cropped(view: &View, tensor: &str, mut axes: [Axis; 2]) -> Option<(usize, [Ax
 }
 
 pub(super) fn rewrite(view: &View, index: usize, patch: &mut Editor) -> Result<Option<Change>> {
-    let large = |layer: &Deconvolution| layer.axes.iter().all(|axis| axis.stride >= LEAST_STRIDE);
-    let Some(layer) = Deconvolution::of(view, index).filter(large) else { return Ok(None) };
+    let Some(layer) = Deconvolution::with_large_stride(view, index) else { return Ok(None) };
     let sizes = layer.axes.map(|axis| {
         let input = axis.input.filter(|&input| input <= LONGEST_SIDE)?;
         Some([input, axis.output().filter(|&output| output <= MOST_WEIGHTS / LONGEST_SIDE)?])
     });
-    let what = if let [Some(down), Some(across)] = sizes
+    if let [Some(down), Some(across)] = sizes
         && let Some(kernel) = layer.separable()
     {
         layer.as_products(kernel, [down, across], patch)?;
-        "is two matrix products"
-    } else if layer.as_sub_pixels(patch)? {
-        "is a convolution and a depth-to-space"
-    } else {
-        return Ok(None);
-    };
-    Ok(Some(Change { rewrite: Rewrite::Deconvolution, what, absorbed: Vec::from_iter(layer.crop) }))
+        return Ok(Some(layer.change(Rewrite::Deconvolution, "is two matrix products")));
+    }
+    let done = !layer.is_dense() && layer.as_sub_pixels(patch)?;
+    Ok(done.then(|| layer.change(Rewrite::Deconvolution, SUB_PIXELS)))
+}
+
+pub(super) fn rewrite_dense(
+    view: &View,
+    index: usize,
+    patch: &mut Editor,
+) -> Result<Option<Change>> {
+    let Some(layer) = Deconvolution::with_large_stride(view, index) else { return Ok(None) };
+    let done = layer.is_dense() && layer.as_sub_pixels(patch)?;
+    Ok(done.then(|| layer.change(Rewrite::DenseDeconvolution, SUB_PIXELS)))
 }

@@ -6,6 +6,7 @@ pub mod ends;
 mod long_sums;
 mod lrn;
 mod no_ops;
+mod pooling;
 mod sweep;
 
 use std::fmt;
@@ -26,10 +27,15 @@ pub enum Rewrite {
     /// Folds BatchNorm, and factors and offsets for each channel, into the weights beside them.
     Affine,
     /// Writes a deconvolution with a stride of 4 or more as two matrix products if its kernel is
-    /// separable, and else as a convolution and a depth-to-space. A crop after it is folded in.
+    /// separable, and else, if each output channel has one input channel, as a convolution and a
+    /// depth-to-space. A crop after it is folded in.
     Deconvolution,
+    /// Gives that second form to the deconvolutions that sum over input channels.
+    DenseDeconvolution,
     /// Writes the window sum of an LRN as a 1x1 convolution, scaled so that FP16 cannot overflow.
     Lrn,
+    /// Writes a 2x2 max pooling with a stride of 2 as the maximum of four slices.
+    Pooling,
     /// Takes the sums of long convolutions in parts, in a network so deep that FP16's rounding of
     /// them would pass 1e-2. It is for accuracy, and adds work.
     LongSums,
@@ -37,8 +43,15 @@ pub enum Rewrite {
 
 impl Rewrite {
     /// Every rewrite, in the order in which they are made.
-    pub const ALL: &[Rewrite] =
-        &[Self::NoOps, Self::Affine, Self::Deconvolution, Self::Lrn, Self::LongSums];
+    pub const ALL: &[Rewrite] = &[
+        Self::NoOps,
+        Self::Affine,
+        Self::Deconvolution,
+        Self::DenseDeconvolution,
+        Self::Lrn,
+        Self::Pooling,
+        Self::LongSums,
+    ];
 
     /// The name that it parses from.
     pub fn name(self) -> &'static str {
@@ -46,7 +59,9 @@ impl Rewrite {
             Self::NoOps => "no-ops",
             Self::Affine => "affine",
             Self::Deconvolution => "deconvolution",
+            Self::DenseDeconvolution => "dense-deconvolution",
             Self::Lrn => "lrn",
+            Self::Pooling => "pooling",
             Self::LongSums => "long-sums",
         }
     }
@@ -111,7 +126,11 @@ impl Model {
                         [after, sweep::run(graph, affine::fold_leading)?].concat()
                     }
                     Rewrite::Deconvolution => sweep::run(graph, deconvolution::rewrite)?,
+                    Rewrite::DenseDeconvolution => sweep::run(graph, deconvolution::rewrite_dense)?,
                     Rewrite::Lrn => sweep::run(graph, lrn::rewrite)?,
+                    // TensorRT moves Q/DQ nodes across a pooling, and not across a maximum.
+                    Rewrite::Pooling if is_quantized(graph) => Vec::new(),
+                    Rewrite::Pooling => sweep::run(graph, pooling::rewrite)?,
                     Rewrite::LongSums if long_sums::are_too_long(graph) => {
                         sweep::run(graph, long_sums::split)?
                     }
@@ -123,6 +142,10 @@ impl Model {
         *self = model;
         Ok(report)
     }
+}
+
+fn is_quantized(graph: &Graph) -> bool {
+    graph.nodes.iter().any(|node| node.standard_op() == "QuantizeLinear")
 }
 
 /// An unnamed node is known by its output, which a rewrite may change, so that becomes its name.
