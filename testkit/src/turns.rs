@@ -18,7 +18,7 @@ static TURN: Mutex<Option<File>> = Mutex::new(None);
 /// Whether the work that follows this line of the log needs the GPU, if the line tells.
 fn needs_gpu(level: Level, line: &str) -> Option<bool> {
     if line.starts_with("--------------- Timing Runner: ") {
-        return Some(!["(PointWiseV2)", "(Myelin)"].iter().any(|kind| line.ends_with(kind)));
+        return Some(![" (PointWiseV2", " (Myelin"].iter().any(|kind| line.contains(kind)));
     }
     let is_over = level == Level::Error || line.starts_with("Formats and tactics selection comp");
     is_over.then_some(false)
@@ -74,6 +74,7 @@ mod tests {
             (Level::Trace, "--------------- Timing Runner: a (CaskConvolution)", true),
             (Level::Trace, "Tactic: 0x01 Time: 0.01", true),
             (Level::Trace, "--------------- Timing Runner: PWN(b) (PointWiseV2)", false),
+            (Level::Trace, "--------------- Timing Runner: {d} (Myelin[0x80000023])", false),
             (Level::Trace, "--------------- Timing Runner: c (Reformat)", true),
             (Level::Trace, "Formats and tactics selection completed in 1 seconds.", false),
             (Level::Trace, "--------------- Timing Runner: c (Reformat)", true),

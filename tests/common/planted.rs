@@ -3,9 +3,10 @@
 use nvinfer::check::{Cause, Check};
 use nvinfer::model::Window;
 use nvinfer::{Builder, DataType, GraphBuilder, Model, Tensor};
-use nvinfer_testkit::Outcome;
+use nvinfer_testkit::{Outcome, skip};
 
 use super::models::noise;
+use super::tensorrt;
 
 const LAYERS: [&str; 8] = ["conv0", "conv1", "conv2", "conv3", "conv4", "conv5", "fc6", "fc7"];
 
@@ -21,9 +22,13 @@ pub struct Planted {
 /// Activations are in the hundreds, but one layer has a gain of 1024 that the next takes back. No
 /// weight shows it.
 pub fn planted(seed: u64) -> Planted {
+    planted_in_batch(seed, 1)
+}
+
+pub fn planted_in_batch(seed: u64, batch: usize) -> Planted {
     let chosen = (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % (LAYERS.len() - 1);
     let mut graph = GraphBuilder::new();
-    let mut x = graph.input("x", DataType::F32, [1, 8, 8, 8]);
+    let mut x = graph.input("x", DataType::F32, [batch, 8, 8, 8]);
     let (mut order, mut skip) = (Vec::new(), x);
     let mut layer = |graph: &mut GraphBuilder, name: String| {
         graph.layer(&name);
@@ -45,7 +50,7 @@ pub fn planted(seed: u64) -> Planted {
             layer(&mut graph, "pool".into());
             x = graph.max_pool(x, &Window::new([2, 2]).strides([2, 2]));
             layer(&mut graph, "flatten".into());
-            x = graph.reshape(x, &[1, 128]);
+            x = graph.reshape(x, &[batch as i64, 128]);
         }
         layer(&mut graph, name.into());
         let weights = graph
@@ -68,21 +73,26 @@ pub fn planted(seed: u64) -> Planted {
     let place = |index: usize| order.iter().position(|name| name == LAYERS[index]).unwrap();
     let mut affected = order[place(chosen)..=place(chosen + 1)].to_vec();
     affected.sort();
-    let (model, input) = (graph.finish().unwrap(), noise(&[1, 8, 8, 8], seed, 500.0));
+    let (model, input) = (graph.finish().unwrap(), noise(&[batch, 8, 8, 8], seed, 500.0));
     Planted { model, input, layer: LAYERS[chosen], affected }
 }
 
 /// Checks, locates and mends, on the CPU or on a GPU as `check` has it. Gives the layer.
 pub fn names_and_mends(
-    seed: u64,
+    Planted { model, input, layer, affected }: Planted,
     builder: &Builder,
     check: fn(Check) -> Check,
 ) -> Outcome<&'static str> {
-    let Planted { model, input, layer, affected } = planted(seed);
     let check = check(Check::new(builder, &model).data(input));
     let mut checked =
         check.on_build(|number, purpose| println!("  build {number}: {purpose}")).run()?;
-    println!("seed {seed}, planted at {layer}\n{}", checked.report());
+    println!("planted at {layer}\n{}", checked.report());
+    if checked.report().passed
+        && !checked.report().on_cpu
+        && tensorrt()?.capabilities().precision_flags
+    {
+        return skip(format!("a builder that finds FP16 the faster for {layer}"));
+    }
     assert!(!checked.report().passed && checked.report().kept_in_fp32.is_empty());
 
     let found = checked.locate()?.expect("it failed");

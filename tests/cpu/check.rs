@@ -35,7 +35,7 @@ fn fp16() -> Builder {
 }
 
 fn check_names_and_mends_planted_overflows() -> Outcome {
-    let layers = (0..16).map(|seed| names_and_mends(seed, &fp16(), Check::on_cpu));
+    let layers = (0..16).map(|seed| names_and_mends(planted(seed), &fp16(), Check::on_cpu));
     assert_eq!(layers.collect::<Outcome<BTreeSet<_>>>()?.len(), 7, "the seeds miss a layer");
     Ok(())
 }

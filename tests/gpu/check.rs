@@ -5,13 +5,14 @@ use nvinfer::{Calibration, DataType, GraphBuilder, ImportOptions, Model, Precisi
 use nvinfer_testkit::{Outcome, Trial, skip, trial, trials};
 
 use crate::common::models::{noise, small_net};
-use crate::common::planted::{names_and_mends, planted};
+use crate::common::planted::{names_and_mends, planted, planted_in_batch};
 use crate::common::trained::{portrait, recorded};
 use crate::common::{FP16, corpus, gpu_builder, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials![
         check_pins_mend_an_overflow,
+        check_pins_may_end_inside_a_fusion,
         check_rules_guard_squares_and_exponentials,
         check_samples_mend_prisma,
         check_openpose_in_fp16,
@@ -22,8 +23,10 @@ pub fn trials() -> Vec<Trial> {
     ];
     for seed in 1..=3 {
         trials.push(trial(format!("check_planted_overflow_{seed}"), move || {
-            names_and_mends(seed, &gpu_builder()?.precision(Precision::Fp16), |check| check)
-                .map(drop)
+            let builder = gpu_builder()?.precision(Precision::Fp16);
+            // A builder that may choose keeps so little work as one sample in FP32.
+            let batch = if tensorrt()?.capabilities().precision_flags { 2048 } else { 1 };
+            names_and_mends(planted_in_batch(seed, batch), &builder, |check| check).map(drop)
         }));
     }
     trials
@@ -44,6 +47,25 @@ fn check_pins_mend_an_overflow() -> Outcome {
     let builder = net.affected.iter().fold(builder, |builder, name| builder.keep_fp32(name));
     let kept = passes(Check::new(&builder, &net.model).data(net.input))?;
     assert_eq!(kept.len(), net.affected.len());
+    Ok(())
+}
+
+/// TensorRT 8 fuses a layer with its activation, whichever of them has a constraint.
+fn check_pins_may_end_inside_a_fusion() -> Outcome {
+    let builder = gpu_builder()?.precision(Precision::Fp16);
+    let (model, input) = (planted_in_batch(2, 2048).model, noise(&[2048, 8, 8, 8], 1, 1.0));
+    let sets =
+        ["fc6", "conv5 relu5 pool flatten fc6", "relu6", "fc7", "conv3", "conv3 sum", "sum", "pool"];
+    let mut failures = Vec::new();
+    for pins in sets {
+        let builder = pins.split(' ').fold(builder.clone(), |builder, pin| builder.keep_fp32(pin));
+        match Check::new(&builder, &model).data(input.clone()).run() {
+            Ok(checked) if checked.report().passed => println!("{pins}: {}", checked.report()),
+            Ok(checked) => failures.push(format!("{pins}: {}", checked.report())),
+            Err(error) => failures.push(format!("{pins}: {error}")),
+        }
+    }
+    assert_eq!(failures, [""; 0]);
     Ok(())
 }
 

@@ -63,7 +63,12 @@ fn demo_finds_the_cat_and_a_second_run_needs_no_network() -> Outcome {
     for (words, downloads) in [(first, &[WEIGHTS, CONFIG][..]), (second, &[])] {
         let ran = folder.trt_with("demo", "HF_ENDPOINT", &endpoint).prints(words);
         println!("{}", ran.stdout);
-        let answers: Vec<_> = ran.stdout.lines().filter(|line| line.contains("%  ")).collect();
+        let answers: Vec<_> = ran
+            .stdout
+            .lines()
+            .take_while(|line| !line.contains("Layer profile"))
+            .filter(|line| line.contains("%  "))
+            .collect();
         assert_eq!(answers.len(), 5);
         assert!(answers[0].ends_with("Egyptian cat") && answers[1].ends_with("tabby cat"));
         assert_eq!(requests.try_iter().collect::<Vec<_>>(), downloads);
