@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = trials![
         check_pins_mend_an_overflow,
         check_pins_may_end_inside_a_fusion,
+        check_pins_may_end_inside_a_dense_layer,
         check_rules_guard_squares_and_exponentials,
         check_samples_mend_prisma,
         check_openpose_in_fp16,
@@ -50,16 +51,13 @@ fn check_pins_mend_an_overflow() -> Outcome {
     Ok(())
 }
 
-/// TensorRT 8 fuses a layer with its activation, whichever of them has a constraint.
-fn check_pins_may_end_inside_a_fusion() -> Outcome {
+/// Builds and checks `model` with each set of pins, which are separated by spaces.
+fn each_passes(model: &Model, input: Tensor, sets: &[&str]) -> Outcome {
     let builder = gpu_builder()?.precision(Precision::Fp16);
-    let (model, input) = (planted_in_batch(2, 2048).model, noise(&[2048, 8, 8, 8], 1, 1.0));
-    let sets =
-        ["fc6", "conv5 relu5 pool flatten fc6", "relu6", "fc7", "conv3", "conv3 sum", "sum", "pool"];
     let mut failures = Vec::new();
     for pins in sets {
         let builder = pins.split(' ').fold(builder.clone(), |builder, pin| builder.keep_fp32(pin));
-        match Check::new(&builder, &model).data(input.clone()).run() {
+        match Check::new(&builder, model).data(input.clone()).run() {
             Ok(checked) if checked.report().passed => println!("{pins}: {}", checked.report()),
             Ok(checked) => failures.push(format!("{pins}: {}", checked.report())),
             Err(error) => failures.push(format!("{pins}: {error}")),
@@ -67,6 +65,37 @@ fn check_pins_may_end_inside_a_fusion() -> Outcome {
     }
     assert_eq!(failures, [""; 0]);
     Ok(())
+}
+
+/// TensorRT 8 fuses a layer with its activation, whichever of them has a constraint.
+fn check_pins_may_end_inside_a_fusion() -> Outcome {
+    let sets =
+        ["fc6", "conv5 relu5 pool flatten fc6", "relu6", "conv3", "conv3 sum", "sum", "pool"];
+    each_passes(&planted_in_batch(2, 2048).model, noise(&[2048, 8, 8, 8], 1, 1.0), &sets)
+}
+
+fn check_pins_may_end_inside_a_dense_layer() -> Outcome {
+    let mut graph = GraphBuilder::new();
+    let mut x = graph.input("x", DataType::F32, [2048, 32]);
+    for (seed, name) in (1..).zip(["product", "gemm", "plain", "last"]) {
+        graph.layer(name);
+        let weights = graph.constant(&format!("{name}.weight"), noise(&[32, 32], seed, 0.4));
+        let bias = graph.constant(&format!("{name}.bias"), noise(&[32], seed + 10, 0.4));
+        if name == "gemm" {
+            x = graph.linear(x, weights, Some(bias));
+        } else {
+            x = graph.op("MatMul", [x, weights]);
+            graph.layer(&format!("{name}_bias"));
+            x = graph.op("Add", [x, bias]);
+        }
+        if name != "plain" {
+            graph.layer(&format!("{name}_relu"));
+            x = graph.relu(x);
+        }
+    }
+    graph.output("y", x);
+    let sets = ["product", "product_bias", "gemm", "plain", "last"];
+    each_passes(&graph.finish()?, noise(&[2048, 32], 1, 1.0), &sets)
 }
 
 fn check_rules_guard_squares_and_exponentials() -> Outcome {

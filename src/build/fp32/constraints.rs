@@ -49,6 +49,7 @@ pub(in crate::build) fn configure(
         None => named(&layers, &options.fp32.names)?,
     };
     let float = trt.value("DataType::kFLOAT")?;
+    let chosen = with_fused_tails(&layers, chosen);
     for index in chosen.into_iter().filter(|&index| layers[index].computes_in_floats()) {
         let (handle, layer) = (handles[index], &layers[index]);
         log::debug!("the layer {:?} is constrained to FP32", layer.name);
@@ -76,7 +77,8 @@ struct Edge {
 
 struct Layer {
     name: String,
-    is_element_wise: bool,
+    /// Its `LayerType`.
+    kind: &'static str,
     inputs: Vec<Edge>,
     outputs: Vec<Edge>,
 }
@@ -84,7 +86,7 @@ struct Layer {
 impl Layer {
     fn computes_in_floats(&self) -> bool {
         let any = |edges: &[Edge]| edges.iter().any(|edge| edge.is_float);
-        any(&self.outputs) || self.is_element_wise && any(&self.inputs)
+        any(&self.outputs) || self.kind == "kELEMENTWISE" && any(&self.inputs)
     }
 }
 
@@ -113,6 +115,32 @@ fn parsed_from(
         }
     }
     found
+}
+
+/// `chosen`, and the biases and activations that alone read their results. TensorRT fuses those into
+/// the layer before, and 8.5 then finds no kernel for an FP32 product unless the last has a type too.
+fn with_fused_tails(layers: &[Layer], mut chosen: BTreeSet<usize>) -> BTreeSet<usize> {
+    let mut readers = HashMap::<&str, usize>::new();
+    for edge in layers.iter().flat_map(|layer| &layer.inputs) {
+        *readers.entry(&edge.name).or_default() += 1;
+    }
+    let (mut constants, mut ends) = (HashSet::<&str>::new(), HashSet::<&str>::new());
+    for (index, layer) in layers.iter().enumerate() {
+        let inputs = layer.inputs.iter().map(|edge| &*edge.name);
+        let varying = Vec::from_iter(inputs.filter(|name| !constants.contains(name)));
+        if matches!(layer.kind, "kACTIVATION" | "kELEMENTWISE" | "kSCALE")
+            && matches!(varying[..], [only] if ends.contains(only) && readers[only] == 1)
+        {
+            chosen.insert(index);
+        }
+        let outputs = layer.outputs.iter().map(|edge| &*edge.name);
+        if varying.is_empty() {
+            constants.extend(outputs);
+        } else if chosen.contains(&index) {
+            ends.extend(outputs);
+        }
+    }
+    chosen
 }
 
 fn named(layers: &[Layer], names: &BTreeSet<String>) -> Result<BTreeSet<usize>> {
@@ -152,7 +180,7 @@ fn layers(network: &Network) -> Result<Vec<(*mut ILayer, Layer)>> {
                 layer,
                 Layer {
                     name: text(trt.ILayer_getName(layer)?)?,
-                    is_element_wise: kind == "kELEMENTWISE",
+                    kind,
                     inputs: inputs.collect::<Result<_>>()?,
                     outputs: outputs.collect::<Result<_>>()?,
                 },
@@ -166,13 +194,34 @@ fn layers(network: &Network) -> Result<Vec<(*mut ILayer, Layer)>> {
 mod tests {
     use super::*;
 
+    fn layer(name: &'static str, inputs: &str, output: &str) -> Layer {
+        let edge = |name: &str| Edge { name: name.into(), is_float: true };
+        let inputs = inputs.split_whitespace().map(edge).collect();
+        Layer { name: name.into(), kind: name, inputs, outputs: vec![edge(output)] }
+    }
+
+    #[test]
+    fn a_constraint_goes_on_to_the_bias_and_the_activation() {
+        let layers = [
+            layer("kCONSTANT", "", "weights"),
+            layer("kMATRIX_MULTIPLY", "x weights", "a"),
+            layer("kCONSTANT", "", "vector"),
+            layer("kSHUFFLE", "vector", "bias"),
+            layer("kELEMENTWISE", "bias a", "b"),
+            layer("kACTIVATION", "b", "c"),
+            layer("kMATRIX_MULTIPLY", "c weights", "d"),
+            layer("kELEMENTWISE", "d x", "e"),
+            layer("kACTIVATION", "e", "y"),
+            layer("kACTIVATION", "e", "z"),
+        ];
+        assert_eq!(with_fused_tails(&layers, [0, 1].into()), [0, 1, 4, 5].into());
+        for alone in [2, 6, 7] {
+            assert_eq!(with_fused_tails(&layers, [alone].into()), [alone].into());
+        }
+    }
+
     #[test]
     fn a_node_has_the_layers_between_its_tensors() {
-        let layer = |name: &str, inputs: &str, output: &str| {
-            let edge = |name: &str| Edge { name: name.into(), is_float: true };
-            let inputs = inputs.split_whitespace().map(edge).collect();
-            Layer { name: name.into(), is_element_wise: false, inputs, outputs: vec![edge(output)] }
-        };
         // A Gemm as the parser writes it out, between two other nodes.
         let layers = [
             layer("before", "x", "a"),
