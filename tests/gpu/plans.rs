@@ -30,6 +30,11 @@ fn plans_cross_to_and_from_nvidias_python_bindings() -> Outcome {
     if trt.version().edition != Edition::Rtx {
         return skip("TensorRT-RTX");
     }
+    // The bindings cannot be imported until the script has loaded their libraries.
+    let probe = "from importlib.util import find_spec; print(find_spec('tensorrt_rtx_bindings'))";
+    if run_python(&["numpy", "torch"], probe, [""; 0])?.trim() == "None" {
+        return skip("a Python with tensorrt_rtx_bindings (NVINFER_TEST_PYTHON)");
+    }
     let path = |name| folder.path().join(name);
     small_net(1).save(path("net.onnx"))?;
     npy::write(path("x.npy"), &input())?;
