@@ -62,7 +62,8 @@ pub(super) fn rewrites(options: &Options, can: Option<Capabilities>) -> Vec<Rewr
         // A DLA has these layers itself, and no matrix product.
         _ if options.dla.is_some() => false,
         Rewrite::Lrn => !can.is_some_and(|can| can.fast_lrn),
-        Rewrite::Pooling if can.is_some_and(|can| can.fast_pooling) => false,
+        // A converted model may go to any TensorRT, or be quantised later.
+        Rewrite::Pooling if can.is_none_or(|can| can.fast_pooling) => false,
         Rewrite::DenseDeconvolution if can.is_some_and(|can| can.fast_dense_deconvolution) => false,
         Rewrite::LongSums if !matches!(options.precision, Precision::Fp16) => false,
         // The others go by the weights' values, and rename them.

@@ -2,6 +2,7 @@ use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
+use nvinfer::model::Window;
 use nvinfer::{Builder, ByteSize, Context, DataType, Device, Dim, Engine, Error, GraphBuilder};
 use nvinfer::{NvidiaParser, Precision, TensorRt};
 use nvinfer_testkit::{Outcome, Trial, skip, trials};
@@ -15,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         every_option_is_accepted_and_recorded,
         fp16_halves_the_weights_and_keeps_the_interface,
         a_fixed_batch_that_cannot_be_freed_names_the_node,
+        poolings_are_rewritten_only_for_a_tensorrt_that_gains,
         impossible_options_are_refused,
         shapes_must_suit_the_model,
         what_the_version_lacks_names_the_versions_that_have_it,
@@ -95,6 +97,20 @@ fn a_fixed_batch_that_cannot_be_freed_names_the_node() -> Outcome {
     let y = graph.reshape(x, &[3, 4]);
     graph.output("y", y);
     assert_error(Builder::new().max_batch_size(4).convert(&graph.finish()?), &["mixes_samples"]);
+    Ok(())
+}
+
+fn poolings_are_rewritten_only_for_a_tensorrt_that_gains() -> Outcome {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DataType::F32, [1, 3, 8, 8]);
+    let y = graph.max_pool(x, &Window::new([2, 2]).strides([2, 2]));
+    graph.output("y", y);
+    let model = graph.finish()?;
+    let converted = Builder::new().convert(&model)?;
+    assert!(converted.operations().map(|(_, operation)| operation).eq(["MaxPool"]));
+    let plan = builder()?.build_plan(&model)?;
+    let is_left = plan.metadata().unwrap().rewrites().is_empty();
+    assert_eq!(is_left, tensorrt()?.capabilities().fast_pooling);
     Ok(())
 }
 

@@ -129,7 +129,7 @@ impl Model {
                     Rewrite::DenseDeconvolution => sweep::run(graph, deconvolution::rewrite_dense)?,
                     Rewrite::Lrn => sweep::run(graph, lrn::rewrite)?,
                     // TensorRT moves Q/DQ nodes across a pooling, and not across a maximum.
-                    Rewrite::Pooling if is_quantized(graph) => Vec::new(),
+                    Rewrite::Pooling if self.is_quantized() => Vec::new(),
                     Rewrite::Pooling => sweep::run(graph, pooling::rewrite)?,
                     Rewrite::LongSums if long_sums::are_too_long(graph) => {
                         sweep::run(graph, long_sums::split)?
@@ -142,10 +142,6 @@ impl Model {
         *self = model;
         Ok(report)
     }
-}
-
-fn is_quantized(graph: &Graph) -> bool {
-    graph.nodes.iter().any(|node| node.standard_op() == "QuantizeLinear")
 }
 
 /// An unnamed node is known by its output, which a rewrite may change, so that becomes its name.

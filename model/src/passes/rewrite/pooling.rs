@@ -19,18 +19,24 @@ pub(super) fn rewrite(view: &View, index: usize, patch: &mut Editor) -> Result<O
         && each("pads", 0)
         && each("dilations", 1);
     // Where a length is odd and is rounded up, the last window reaches past the end.
-    let covered = |axis| {
-        let length = view.length(&node.outputs[0], axis)?.checked_mul(2)?;
-        i64::try_from(length).ok().filter(|_| length > 0 && view.length(x, axis) >= Some(length))
+    let is_covered = |axis| match (view.length(x, axis), view.length(&node.outputs[0], axis)) {
+        (Some(input), Some(output)) => output > 0 && output == input / 2,
+        _ => false,
     };
-    let (true, Some(height), Some(width)) = (suits, covered(2), covered(3)) else {
+    if !(suits && is_covered(2) && is_covered(3)) {
         return Ok(None);
-    };
+    }
 
-    let [ends, axes, steps] = [("ends", [height, width]), ("axes", [2, 3]), ("steps", [2, 2])]
-        .map(|(role, list)| patch.ints(base, role, &list));
+    // The ends hold for an input that is given another size later. If that is odd and would have
+    // been rounded up, the slices differ in length and the model is refused.
+    let rounds_up = node.int("ceil_mode") == Some(1)
+        || node.text("auto_pad").is_some_and(|mode| mode.starts_with("SAME"));
+    let end = |start| if start == 0 && !rounds_up { -1 } else { i32::MAX.into() };
+    let [axes, steps] =
+        [("axes", [2, 3]), ("steps", [2, 2])].map(|(role, list)| patch.ints(base, role, &list));
     let slices = [[0, 0], [0, 1], [1, 0], [1, 1]].map(|place| {
         let starts = patch.ints(base, "starts", &place);
+        let ends = patch.ints(base, "ends", &place.map(end));
         patch.op(base, "Slice", &[x, &starts, &ends, &axes, &steps])
     });
     patch.op(base, "Max", &slices.each_ref().map(String::as_str));

@@ -12,7 +12,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use self::deconvolution::rewritten_deconvolutions_keep_every_element;
-use self::pooling::{a_quantised_model_keeps_its_poolings, rewritten_poolings_keep_every_element};
+use self::pooling::{
+    a_quantised_model_keeps_its_poolings, a_rewritten_pooling_takes_another_size,
+    rewritten_poolings_keep_every_element,
+};
 use crate::property::check;
 use crate::support::{assert_error, check_declared, ensure, noise, on_onnxruntime, on_reference};
 
@@ -20,6 +23,7 @@ pub fn all() -> Vec<Trial> {
     trials![
         rewritten_deconvolutions_keep_every_element,
         rewritten_poolings_keep_every_element,
+        a_rewritten_pooling_takes_another_size,
         a_quantised_model_keeps_its_poolings,
         rewritten_lrn_keeps_every_element,
         rewritten_lrn_does_not_overflow_fp16,

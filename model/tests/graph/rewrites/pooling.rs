@@ -4,8 +4,9 @@ use nvinfer_model::{DataType, Dim, GraphBuilder, Model, Rewrite, Window};
 use nvinfer_testkit::Outcome;
 use proptest::prelude::*;
 
-use super::{operations, rewritten};
+use super::{ensure_each_close, operations, rewritten};
 use crate::property::check;
+use crate::support::{noise, on_reference};
 
 /// One axis: input, window, stride and both pads.
 type Axis = (usize, i64, i64, [i64; 2]);
@@ -43,13 +44,31 @@ pub fn rewritten_poolings_keep_every_element() -> Outcome {
     Ok(())
 }
 
+pub fn a_rewritten_pooling_takes_another_size() -> Outcome {
+    let at = |mut model: Model, shape: [usize; 4]| {
+        model.set_input_shape("x", &shape)?;
+        on_reference(&model, &[("x".to_owned(), noise(&shape, 1))])
+    };
+    for (rounds_up, width) in [(false, 10), (false, 11), (true, 10)] {
+        let (old, shape) = (pooling([(4, 2, 2, [0, 0]); 2], rounds_up)?, [1, 3, 8, width]);
+        let (new, report) = rewritten(&old, Rewrite::Pooling, &[1, 3, 4, 4])?;
+        assert_eq!(report.len(), 1);
+        ensure_each_close(&at(new.clone(), shape)?[0].1, &at(old, shape)?[0].1, 0.0)?;
+        assert_eq!(at(new, [1, 3, 8, 11]).is_err(), rounds_up);
+    }
+    Ok(())
+}
+
 pub fn a_quantised_model_keeps_its_poolings() -> Outcome {
-    let mut graph = GraphBuilder::new();
-    let x = graph.input("x", DataType::F32, [1, 3, 4, 4]);
-    let x = graph.max_pool(x, &Window::new([2, 2]).strides([2, 2]));
-    let scale = graph.scalar(0.1);
-    let y = graph.op("QuantizeLinear", [x, scale]);
-    graph.output("y", y);
-    assert_eq!(graph.finish()?.rewrite(&[Rewrite::Pooling])?, []);
+    for comes_quantised in [false, true] {
+        let mut graph = GraphBuilder::new();
+        let data_type = if comes_quantised { DataType::I8 } else { DataType::F32 };
+        let (x, scale) = (graph.input("x", data_type, [1, 3, 4, 4]), graph.scalar(0.1));
+        let x = if comes_quantised { graph.op("DequantizeLinear", [x, scale]) } else { x };
+        let x = graph.max_pool(x, &Window::new([2, 2]).strides([2, 2]));
+        let y = if comes_quantised { x } else { graph.op("QuantizeLinear", [x, scale]) };
+        graph.output("y", y);
+        assert_eq!(graph.finish()?.rewrite(&[Rewrite::Pooling])?, []);
+    }
     Ok(())
 }
