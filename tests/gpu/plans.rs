@@ -30,7 +30,7 @@ fn plans_cross_to_and_from_nvidias_python_bindings() -> Outcome {
     if trt.version().edition != Edition::Rtx {
         return skip("TensorRT-RTX");
     }
-    // The bindings cannot be imported until the script has loaded their libraries.
+    // Without NVIDIA's libs package, the bindings import only once the script has loaded TensorRT.
     let probe = "from importlib.util import find_spec; print(find_spec('tensorrt_rtx_bindings'))";
     if run_python(&["numpy", "torch"], probe, [""; 0])?.trim() == "None" {
         return skip("a Python with tensorrt_rtx_bindings (NVINFER_TEST_PYTHON)");

@@ -98,7 +98,7 @@ impl Slide {
             extent: (i128::from(kernel.get(axis)?.int()?) - 1) * get("dilations", axis, 1)? + 1,
             before: get("pads", axis, 0)?,
             after: get("pads", axis + kernel.len(), 0)?,
-            same: site.node.text("auto_pad").is_some_and(|mode| mode.starts_with("SAME")),
+            same: site.node.has_same_padding(),
         })
     }
 }

@@ -103,6 +103,11 @@ impl Node {
         str::from_utf8(self.attribute(name)?.string.as_ref()?).ok()
     }
 
+    /// Whether `auto_pad` is `SAME_UPPER` or `SAME_LOWER`.
+    pub(crate) fn has_same_padding(&self) -> bool {
+        self.text("auto_pad").is_some_and(|mode| mode.starts_with("SAME"))
+    }
+
     pub(crate) fn take(&mut self, name: &str) -> Option<Attribute> {
         let index = self.attributes.iter().position(|attribute| attribute.name == name)?;
         Some(self.attributes.remove(index))

@@ -207,7 +207,7 @@ pub(super) fn fold_leading(
     }
     // An offset would have to reach the padding too, which stays zero.
     let padded = node.ints("pads").unwrap_or_default().iter().any(|&pad| pad != 0)
-        || node.text("auto_pad").is_some_and(|mode| mode.starts_with("SAME"));
+        || node.has_same_padding();
     let most_offset = if padded { 0.0 } else { MILD_OFFSET };
     let (mut input, mut reader) = (node.inputs[0].as_str(), index);
     let (mut absorbed, mut affine) = (Vec::new(), Affine(vec![(1.0, 0.0)]));

@@ -73,7 +73,7 @@ impl<'a> Deconvolution<'a> {
         let node = &view.nodes[index];
         if node.standard_op() != "ConvTranspose"
             || node.attribute("output_shape").is_some()
-            || node.text("auto_pad").is_some_and(|mode| mode.starts_with("SAME"))
+            || node.has_same_padding()
         {
             return None;
         }

@@ -28,9 +28,8 @@ pub(super) fn rewrite(view: &View, index: usize, patch: &mut Editor) -> Result<O
     }
 
     // The ends hold for an input that is given another size later. If that is odd and would have
-    // been rounded up, the slices differ in length and the model is refused.
-    let rounds_up = node.int("ceil_mode") == Some(1)
-        || node.text("auto_pad").is_some_and(|mode| mode.starts_with("SAME"));
+    // been rounded up, the slices differ in length: an error, unless they broadcast, at 1 and 3.
+    let rounds_up = node.int("ceil_mode") == Some(1) || node.has_same_padding();
     let end = |start| if start == 0 && !rounds_up { -1 } else { i32::MAX.into() };
     let [axes, steps] =
         [("axes", [2, 3]), ("steps", [2, 2])].map(|(role, list)| patch.ints(base, role, &list));
