@@ -167,6 +167,7 @@ pub(super) fn compile(
                 "Caffe or UFF parser of its own (`Model::open` works on every version)",
                 |can| can.caffe_and_uff_parsers,
             )?;
+            files.check_files()?;
             let network = Network::new(trt, Typing::ImplicitBatch)?;
             let _parser = files.parse(&network)?;
             finish(settings, &network, device, fp16, None)

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use nvinfer_model::FileKind;
+use nvinfer_model::{FileKind, uff};
 use nvinfer_sys::{Dims64, ICaffeParser, IUffParser, Owned};
 
 use super::compile::Network;
@@ -32,6 +32,9 @@ pub enum UffInputOrder {
 /// [`Model::open`](crate::Model::open) reads the same files on every version. This is for networks
 /// that need the plugins or the exact behaviour of those parsers. The engine has an implicit batch
 /// of up to [`max_batch_size`](crate::Builder::max_batch_size), which appears as a first axis.
+///
+/// The file is trusted, as a plan is: these parsers end the process over some graphs that they do not
+/// expect. The forms that are known to damage its memory are refused first.
 ///
 /// ```no_run
 /// # use nvinfer::{Builder, NvidiaParser};
@@ -111,17 +114,28 @@ impl NvidiaParser {
         Ok(())
     }
 
-    pub(super) fn parse<'a>(&self, network: &'a Network) -> Result<Parsed<'a>> {
-        // These parsers say little about a wrong file, and that not always through the logger.
+    /// These parsers say little about a wrong file, and some right ones make them end the process.
+    pub(super) fn check_files(&self) -> Result<()> {
         for (path, expected) in self.files() {
-            let found = FileKind::of(&files::read(path)?);
+            let (bytes, path) = (files::read(path)?, path.display());
+            let found = FileKind::of(&bytes);
             if found != expected && !matches!(found, FileKind::Text | FileKind::Unknown) {
-                return invalid(
-                    "NvidiaParser",
-                    format!("{} is {found}, not {expected}", path.display()),
-                );
+                return invalid("NvidiaParser", format!("{path} is {found}, not {expected}"));
+            }
+            let inputs = Vec::from_iter(self.inputs.iter().map(|(name, ..)| name.as_str()));
+            let outputs = Vec::from_iter(self.outputs.iter().map(String::as_str));
+            if expected == FileKind::Uff
+                && let Some(fault) = uff::fatal_to_nvidias_parser(&bytes, &inputs, &outputs)
+            {
+                let reason =
+                    format!("{path} would crash it, since {fault}; use the default parser");
+                return invalid("NvidiaParser", reason);
             }
         }
+        Ok(())
+    }
+
+    pub(super) fn parse<'a>(&self, network: &'a Network) -> Result<Parsed<'a>> {
         attempt("parse the model", || {
             network.trt.sys().register_stock_plugins()?;
             let is_uff = self.kind == FileKind::Uff;

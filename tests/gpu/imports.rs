@@ -35,13 +35,13 @@ pub fn trials() -> Vec<Trial> {
         let name = stem.rsplit('/').next().unwrap();
         trials.push(trial(format!("trained_{name}_{}", mode.name()), move || trained(stem, mode)));
     }
-    for (group, cases) in uff::cases().chunks(16).map(<[_]>::to_vec).enumerate() {
+    // In groups, since TensorRT 8 takes longer to start than to build a case.
+    for (group, cases) in uff::cases().chunks(16).enumerate() {
+        let (ours, theirs) = (cases.to_vec(), cases.to_vec());
         trials.push(trial(format!("uff_imported_{group}"), move || {
-            cases.iter().try_for_each(uff_imported)
+            ours.iter().try_for_each(uff_imported)
         }));
-    }
-    for case in uff::cases() {
-        trials.push(trial(format!("uff_by_nvidia_{}", case.name), move || uff_by_nvidia(&case)));
+        trials.push(trial(format!("uff_by_nvidia_{group}"), move || uff_by_nvidia(&theirs)));
     }
     trials
 }
@@ -226,7 +226,26 @@ fn uff_imported(case: &uff::Case) -> Outcome {
 }
 
 /// Our importer gives each case's expected values, so this compares the two.
-fn uff_by_nvidia(case: &uff::Case) -> Outcome {
+fn uff_by_nvidia(cases: &[uff::Case]) -> Outcome {
+    let mut surprises = Vec::new();
+    for case in cases {
+        let mut departures = include_str!("../data/nvidia-uff-departures.txt").lines();
+        let known = departures.find_map(|line| line.strip_prefix(&case.name)?.strip_prefix(' '));
+        if known == Some("aborts") {
+            println!("skipped {}: the parser would end the process", case.name);
+            continue;
+        }
+        let verdict = nvidias_verdict(case)?;
+        println!("{} {verdict}", case.name);
+        if verdict != known.unwrap_or("agrees") {
+            surprises.push(format!("{} {verdict}", case.name));
+        }
+    }
+    assert_eq!(surprises, [""; 0]);
+    Ok(())
+}
+
+fn nvidias_verdict(case: &uff::Case) -> Outcome<&'static str> {
     let (builder, file) = (builder_with_parsers()?, tempfile::NamedTempFile::new()?);
     fs::write(&file, &case.bytes)?;
     let mut files = NvidiaParser::uff(file.path()).output(&case.output);
@@ -239,22 +258,17 @@ fn uff_by_nvidia(case: &uff::Case) -> Outcome {
         files = files.input(name, &array.shape[1..], order);
     }
     let expected = &case.expected.values;
-    let verdict =
-        match builder.build(&files).and_then(|engine| run_case(&mut engine.context()?, case)) {
-            Ok(values)
-                if values.len() == expected.len() && relative_error(&values, expected) <= FP32 =>
-            {
-                "agrees"
-            }
-            Ok(_) => "differs",
-            Err(error) => {
-                println!("{error}");
-                "refuses"
-            }
-        };
-    println!("{} {verdict}", case.name);
-    let mut departures = include_str!("../data/nvidia-uff-departures.txt").lines();
-    let known = departures.find_map(|line| line.strip_prefix(&case.name)?.strip_prefix(' '));
-    assert_eq!(verdict, known.unwrap_or("agrees"));
-    Ok(())
+    let agrees =
+        |values: &[f32]| values.len() == expected.len() && relative_error(values, expected) <= FP32;
+    Ok(match builder.build(&files).and_then(|engine| run_case(&mut engine.context()?, case)) {
+        Ok(values) if agrees(&values) => "agrees",
+        Ok(values) => {
+            println!("{values:.4?}\nagainst\n{expected:.4?}");
+            "differs"
+        }
+        Err(error) => {
+            println!("{error}");
+            if error.to_string().contains("would crash it") { "is guarded" } else { "refuses" }
+        }
+    })
 }

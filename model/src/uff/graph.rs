@@ -18,6 +18,8 @@ pub(super) struct Schedule {
     pub(super) inputs: Vec<Vec<usize>>,
     /// One entry for each time that a node is read.
     pub(super) readers: Vec<Vec<usize>>,
+    /// Whether a node is fed, or depends on one that is.
+    pub(super) varies: Vec<bool>,
 }
 
 impl<'a> Index<'a> {
@@ -104,6 +106,6 @@ impl<'a> Index<'a> {
         }
         // So that an operation can look ahead at the weights of the one that follows it.
         order.sort_by_key(|&position| varies[position]);
-        Ok(Schedule { order, inputs, readers })
+        Ok(Schedule { order, inputs, readers, varies })
     }
 }

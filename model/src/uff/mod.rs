@@ -11,6 +11,7 @@ mod custom;
 mod emit;
 mod format;
 mod graph;
+mod hazards;
 mod input;
 mod lower;
 mod node;
@@ -23,6 +24,8 @@ pub(crate) use self::custom::Registry;
 pub use self::custom::{Node, Operand};
 use self::format::Damage;
 use self::graph::Index;
+#[doc(hidden)]
+pub use self::hazards::fatal_to_nvidias_parser;
 use self::lower::Lowering;
 pub use crate::caffe::Fault;
 use crate::import::Source;

@@ -4,6 +4,7 @@ mod bad_input;
 mod corpus;
 mod custom;
 mod graphs;
+mod hazards;
 mod operations;
 mod properties;
 
@@ -24,6 +25,7 @@ fn main() {
         corpus::tests(),
         graphs::tests(),
         custom::tests(),
+        hazards::tests(),
         bad_input::tests(),
         properties::tests(),
     ];
