@@ -10,7 +10,7 @@ use super::compile::Network;
 use super::options::{Options, invalid};
 use crate::error::accepted;
 use crate::plan::StoredTensor;
-use crate::{OptimizationProfile, Result, ShapeRange, ValueRange};
+use crate::{OptimizationProfile, Result, ShapeRange, TensorInfo, ValueRange};
 
 /// The ranges that a builder was given.
 #[derive(Clone, Debug, Default)]
@@ -128,6 +128,12 @@ impl Shapes {
 /// The first profile's range for an input whose extents are `declared`, with -1 where dynamic.
 pub(super) fn range(name: &str, declared: &[i64], options: &Options) -> Result<ShapeRange> {
     range_in(&options.shapes.first(), name, declared, options)
+}
+
+/// The same for a model's input, if it has one.
+pub(super) fn of_input(input: &TensorInfo, options: &Options) -> Option<ShapeRange> {
+    let extents = input.shape()?.iter().map(|dim| dim.fixed().map_or(-1, |size| size as i64));
+    range(input.name(), &extents.collect::<Vec<_>>(), options).ok()
 }
 
 fn range_in(

@@ -6,7 +6,7 @@ use super::options::Options;
 use super::shapes;
 use crate::model::Rewritten;
 use crate::plan::{Node, Work};
-use crate::{Model, Precision, TensorRt};
+use crate::{Model, Precision, TensorInfo, TensorRt};
 
 /// Describes `prepared`, which `rewrites` and other passes made of `source`.
 pub(super) fn describe(
@@ -15,12 +15,9 @@ pub(super) fn describe(
     [source, prepared]: [&Model; 2],
     rewrites: &[Rewritten],
 ) -> Work {
-    let usual_shapes = prepared.inputs().into_iter().filter_map(|input| {
-        let extents = input.shape()?.iter().map(|dim| dim.fixed().map_or(-1, |size| size as i64));
-        let range = shapes::range(input.name(), &extents.collect::<Vec<_>>(), options).ok()?;
-        Some((input.name().to_owned(), range.opt))
-    });
-    let shapes = usual_shapes.collect();
+    let usual =
+        |input: TensorInfo| Some((input.name().to_owned(), shapes::of_input(&input, options)?.opt));
+    let shapes = prepared.inputs().into_iter().filter_map(usual).collect();
     let costs = nvinfer_model::cost::of(prepared, source, &shapes);
     let typed = matches!(options.precision, Precision::Fp32) || !trt.capabilities().precision_flags;
     let weight_bytes = typed.then(|| costs.iter().map(|cost| cost.weight_bytes).sum());

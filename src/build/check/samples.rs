@@ -5,7 +5,7 @@ use crate::build::options::{Options, invalid};
 use crate::build::shapes;
 use crate::calibration::{Opened, Port};
 use crate::profile::feed::made_up;
-use crate::{Batch, Calibration, Error, Model, Result, ShapeRange, TensorInfo};
+use crate::{Batch, Calibration, Error, Model, Result, TensorInfo};
 
 const OPTION: &str = "data";
 
@@ -13,7 +13,7 @@ const OPTION: &str = "data";
 pub(super) fn gather(data: &[Batch], model: &Model, options: &Options) -> Result<Vec<Named>> {
     let inputs = model.inputs();
     if data.is_empty() {
-        let named = |input: &TensorInfo| match range(input, options) {
+        let named = |input: &TensorInfo| match shapes::of_input(input, options) {
             Some(range) => {
                 let values = options.shapes.first().values.remove(input.name());
                 let tensor = made_up(input.data_type(), &range.opt, values.as_ref())?;
@@ -25,7 +25,7 @@ pub(super) fn gather(data: &[Batch], model: &Model, options: &Options) -> Result
     }
     let port = |input| {
         let declared = Port::declared(input);
-        Port { range: range(input, options).or(declared.range), ..declared }
+        Port { range: shapes::of_input(input, options).or(declared.range), ..declared }
     };
     let source = Calibration::batches(data.to_vec());
     let Opened::Data(mut feed) = source.open(|| Ok(inputs.iter().map(port).collect()))? else {
@@ -37,9 +37,4 @@ pub(super) fn gather(data: &[Batch], model: &Model, options: &Options) -> Result
         Err(Error::Calibration { reason }) => invalid(OPTION, reason),
         runs => runs,
     }
-}
-
-fn range(input: &TensorInfo, options: &Options) -> Option<ShapeRange> {
-    let extents = input.shape()?.iter().map(|dim| dim.fixed().map_or(-1, |size| size as i64));
-    shapes::range(input.name(), &extents.collect::<Vec<_>>(), options).ok()
 }
