@@ -116,6 +116,9 @@ impl Options {
                 ),
             );
         }
+        if self.deployment.is_refittable() && self.shapes.profiles.len() > 1 {
+            return invalid("optimization_profile", "NVIDIA allows a refittable plan only one");
+        }
         self.shapes.check(self.max_batch_size)
     }
 

@@ -19,12 +19,14 @@ fn profiles_and_shape_values_reach_the_plan_and_triton() -> Outcome {
     graph.output("y", y);
     graph.finish()?.save(folder.path("cut.onnx"))?;
 
-    let build = |flags| format!("build cut.onnx -o cut.engine {flags}");
+    let build = |flags: &str| format!("build cut.onnx -o cut.engine {flags}");
     folder.refuses(&build(""), 2, &["--shape-values", "computed from \"end\""]);
     folder.refuses(&build("--shape-values end:1 --shape-values end:2"), 2, &["twice"]);
     folder.refuses(&build("--optimization-profile x:-1..4"), 2, &["negative"]);
     let flags = "--shape-values end:1..4 --optimization-profile x:4..6..8 \
                  --optimization-profile x:9..64+end:5..9 --triton models";
+    let words = ["--optimization-profile", "refittable plan only one"];
+    folder.refuses(&build(&format!("{flags} --refittable")), 2, &words);
     folder.trt(&build(flags)).succeeds();
     let plan = Plan::open(folder.path("cut.engine"))?;
     let options = plan.metadata().unwrap().options();
