@@ -51,6 +51,12 @@ pub struct Capabilities {
     pub stripped_plans: bool,
     /// The builder can be told the compute capabilities to build for.
     pub target_gpus: bool,
+    /// The capture of a conditional is known to be refused in good order.
+    #[serde(skip)]
+    pub(crate) refuses_captured_conditionals: bool,
+    /// Such a capture is taken to end the process, as it does on 8.5.
+    #[serde(skip)]
+    pub(crate) dies_of_captured_conditionals: bool,
 }
 
 impl Capabilities {
@@ -82,6 +88,8 @@ impl Capabilities {
                 && table.has(Method::IBuilderConfig_setHardwareCompatibilityLevel),
             stripped_plans: table.value("BuilderFlag::kSTRIP_PLAN").is_some(),
             target_gpus: table.has(Method::IBuilderConfig_setComputeCapability),
+            refuses_captured_conditionals: rtx,
+            dies_of_captured_conditionals: !rtx && table.version().major < 10,
         }
     }
 }
@@ -98,6 +106,8 @@ mod tests {
         assert_eq!(span(|can| can.precision_flags), "8.2 to 10.16");
         assert_eq!(span(|can| can.bf16), "9.0 to 11.4, RTX 1.3 to RTX 1.7");
         assert_eq!(span(|can| can.calibrator), "8.2 to 10.16");
+        assert_eq!(span(|can| can.refuses_captured_conditionals), "RTX 1.3 to RTX 1.7");
+        assert_eq!(span(|can| can.dies_of_captured_conditionals), "8.2 to 9.2");
         assert_eq!(span(|can| can.tactic_libraries), "8.2 to 10.16");
         assert_eq!(span(|can| can.compatible_plans), "8.6 to 11.4");
         assert_eq!(span(|can| can.stripped_plans), "10.0 to 11.4, RTX 1.3 to RTX 1.7");

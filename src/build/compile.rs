@@ -10,7 +10,7 @@ use super::int8::Calibrating;
 use super::options::{DEFAULT_LEVEL, invalid};
 use super::prepare::Prepared;
 use super::progress::Monitor;
-use super::{Builder, Kind, dla, fp32, int8, onnx, prepare, refit, work};
+use super::{Builder, Kind, batch, dla, fp32, int8, onnx, prepare, refit, work};
 use crate::cuda::{hold_off_captures, keeping_context};
 use crate::engine::data_type;
 use crate::error::attempt;
@@ -229,7 +229,10 @@ pub(super) fn finish(
     let mut metadata =
         Metadata::new(&bytes, trt.version(), device, settings.options.describe(), tensors);
     (metadata.placement, metadata.outline) = (placement, outline);
-    if let Some(Prepared { rewritten, kept, .. }) = prepared {
+    metadata.batched = network.implicit_batch;
+    metadata.conditional = network.layers()?.iter().any(|&(_, kind)| kind == "kCONDITION");
+    if let Some(Prepared { model, rewritten, kept, .. }) = prepared {
+        metadata.batched = batch::runs_through(model, &settings.options);
         metadata.rewrites = rewritten.iter().map(ToString::to_string).collect();
         metadata.kept_in_fp32 = kept.iter().map(ToString::to_string).collect();
     }

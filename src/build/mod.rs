@@ -1,5 +1,6 @@
 //! Building engines.
 
+mod batch;
 mod cache;
 #[cfg(feature = "reference")]
 pub mod check;

@@ -4,6 +4,7 @@
 mod arrays;
 mod bind;
 mod buffers;
+mod capture;
 mod choice;
 mod outputs;
 mod runner;
@@ -108,12 +109,12 @@ impl Context {
                 .map_or(Ok(()), |reason| Err(port.error(TensorFault::Unusable { reason })))?;
         }
         let option = |name| engine.metadata()?.options().get(name).map(String::as_str);
-        // A DLA's work is not CUDA kernels, and a graph that missed it would give old results.
-        // Another program's plan does not say whether it uses one.
-        let may_use_dla = shared.dla_core.is_some()
-            || engine.metadata().is_none()
-                && shared.device.is_integrated()
-                && shared.trt.dla_cores(shared.device)? > 0;
+        let avoids_graphs = capture::is_ruled_out(&engine) || capture::is_in_doubt(&engine)?;
+        if avoids_graphs {
+            log::info!(
+                "running without a CUDA graph, since the engine may use a DLA or an if-else"
+            );
+        }
         let _current = shared.device.enter()?;
         Ok(Context {
             runners: Runners::new(&engine, scratch)?,
@@ -125,7 +126,7 @@ impl Context {
             event: Event::new(shared.device)?,
             launch: if option("debug_sync") == Some("true") {
                 Launch::DebugSync
-            } else if may_use_dla {
+            } else if avoids_graphs {
                 Launch::Enqueue
             } else {
                 Launch::Graph
@@ -212,13 +213,15 @@ impl Context {
         Ok(())
     }
 
-    /// Chooses how later runs reach the GPU. An engine on a DLA cannot be captured.
+    /// Chooses how later runs reach the GPU. An engine on a DLA, or with a conditional, cannot be
+    /// captured.
     ///
-    /// On a machine with a DLA, a plan without our metadata is enqueued by default. Ask for
-    /// [`Launch::Graph`] only if you know that it runs on the GPU alone.
+    /// A plan without our metadata is enqueued by default where it could be such a one: on a machine
+    /// with a DLA, or with a `ForeignNode` layer on TensorRT 8 or 9. Ask for [`Launch::Graph`] then
+    /// only if you know that it is not.
     pub fn set_launch(&mut self, launch: Launch) {
-        let on_dla = self.engine.dla_core().is_some();
-        self.launch = if on_dla && launch == Launch::Graph { Launch::Enqueue } else { launch };
+        let is_refused = launch == Launch::Graph && capture::is_ruled_out(&self.engine);
+        self.launch = if is_refused { Launch::Enqueue } else { launch };
         self.runners.forget_graphs();
     }
 

@@ -22,6 +22,12 @@ pub struct Metadata {
     options: BTreeMap<String, String>,
     inputs: Vec<StoredTensor>,
     outputs: Vec<StoredTensor>,
+    /// Whether each of those is known to have the batch as its first axis.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) batched: bool,
+    /// Whether the network has an if-else.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) conditional: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) placement: Vec<Placement>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -63,6 +69,8 @@ impl Metadata {
             options,
             inputs,
             outputs,
+            batched: false,
+            conditional: false,
             placement: Vec::new(),
             rewrites: Vec::new(),
             kept_in_fp32: Vec::new(),

@@ -15,8 +15,8 @@ impl Plan {
     /// Writes `folder/1/model.plan`, and then `folder/config.pbtxt` unless it exists, since it may
     /// have been edited. `folder` is one model's, in a Triton repository.
     ///
-    /// Triton may batch requests if the plan was built with `max_batch_size`, and each tensor's
-    /// first axis is dynamic. Its TensorRT must be the one that built the plan.
+    /// Triton may batch requests if the plan was built from a model with `max_batch_size`, and each
+    /// tensor's first axis is that batch. Its TensorRT must be the one that built the plan.
     pub fn save_for_triton(&self, folder: impl AsRef<Path>) -> Result<()> {
         let Some(metadata) = &self.metadata else {
             return unsuitable("the plan has no metadata to describe its tensors");
@@ -42,7 +42,14 @@ fn config(metadata: &Metadata) -> Result<String> {
     let (inputs, outputs) = (metadata.inputs(), metadata.outputs());
     let has_batch = |tensor: &TensorInfo| matches!(tensor.shape(), Some([Dim::Dynamic(_), ..]));
     let number = |option| metadata.options().get(option)?.parse::<u32>().ok();
-    let most = number("max_batch_size").filter(|_| inputs.iter().chain(&outputs).all(has_batch));
+    let is_batched = metadata.batched && inputs.iter().chain(&outputs).all(has_batch);
+    let most = number("max_batch_size").filter(|_| is_batched);
+    if !is_batched && number("max_batch_size") > Some(1) {
+        log::warn!(
+            "Triton will not batch requests, since not every input and output is known to have a \
+             row for each sample"
+        );
+    }
     let mut text = format!("platform: \"tensorrt_plan\"\nmax_batch_size: {}\n", most.unwrap_or(0));
     for (role, tensors) in [("input", inputs), ("output", outputs)] {
         for tensor in tensors {

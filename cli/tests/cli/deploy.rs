@@ -11,6 +11,7 @@ use crate::support::{FP16, Folder, assert_close, gpu};
 pub fn tests() -> Vec<Trial> {
     trials![
         tritons_own_schema_reads_the_repository,
+        triton_batches_only_outputs_with_a_row_for_each_sample,
         an_edited_triton_config_is_kept,
         what_triton_cannot_serve_is_refused,
         deployment_flags_reach_the_builder,
@@ -56,6 +57,25 @@ fn tritons_own_schema_reads_the_repository() -> Outcome {
     let expected = json!({"platform": "tensorrt_plan", "max_batch_size": 8, "input": tensor(odd), "output": tensor("y")});
     assert_eq!(config(&folder, "ids")?, expected);
     assert_eq!(fs::read(folder.path("ids/1/model.plan"))?, fs::read(folder.path("same.engine"))?);
+    Ok(())
+}
+
+fn triton_batches_only_outputs_with_a_row_for_each_sample() -> Outcome {
+    let folder = Folder::building()?;
+    for (columns, most, dims) in
+        [(12, json!(8), json!(["12"])), (4, Value::Null, json!(["-1", "4"]))]
+    {
+        let mut graph = GraphBuilder::new();
+        let x = graph.input("x", DataType::F32, [Dim::from("n"), 3.into(), 4.into()]);
+        let shape = graph.ints(&[-1, columns]);
+        let y = graph.op("Reshape", [x, shape]);
+        graph.output("y", y);
+        graph.finish()?.save(folder.path("rows.onnx"))?;
+        let run = folder.trt(&format!("build rows.onnx --max-batch 8 --triton {columns}"));
+        assert_eq!(run.succeeds().stderr.contains("Triton will not batch"), most.is_null());
+        let config = config(&folder, &format!("{columns}/rows"))?;
+        assert_eq!((&config["max_batch_size"], &config["output"][0]["dims"]), (&most, &dims));
+    }
     Ok(())
 }
 
