@@ -65,6 +65,18 @@ fn fork<'n>(net: &Network<'n, '_>, x: Value<'n>, limit: f32) -> Result<Value<'n>
     Ok(net.if_else(over, &[x], negate, square)?[0])
 }
 
+/// Four steps of two inputs, through `gates` gates whose weights and biases are all 1.
+fn summing_rnn<'n>(
+    net: &Network<'n, '_>,
+    x: Value<'n>,
+    cell: Cell,
+    gates: usize,
+) -> Result<Value<'n>> {
+    let ones = |count| Weights::from(Tensor::vector(vec![1_f32; count]));
+    let gate = Gate { input: ones(2), state: ones(1), input_bias: ones(1), state_bias: ones(1) };
+    Ok(net.rnn(net.reshape(x, [1, 4, 2])?, Rnn::new(cell, vec![gate; gates]))?[0])
+}
+
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
     case("convolution", &[1, 1, 2, 2], &[51.5, 62.5, 73.5, 84.5], |net, x| {
@@ -160,6 +172,13 @@ pub const CASES: &[Case] = &[
         let rows = net.reshape(x, [2, 4])?;
         net.einsum("ij,ij->i", &[rows, rows])
     }),
+    // What lies beyond a row's length is cut off, since the headers do not say what it holds.
+    case("ragged", &[1, 2, 2], &[0.26894, 0.73106, 0.09003, 0.24473], |net, x| {
+        let shares = net.ragged_softmax(net.reshape(x, [1, 2, 4])?, ints(net, &[1, 2, 1], &[2, 3])?)?;
+        net.slice(shares, [0; 3], [1, 2, 2], [1; 3], OutOfBounds::Refuse)
+    }),
+    // Each step adds its two inputs and both biases to the state.
+    case("rnn", &[1, 4, 1], &[5., 14., 27., 44.], |net, x| summing_rnn(net, x, Cell::Relu, 1)),
     case("then", &X_SHAPE, &[-1., -2., -3., -4., -5., -6., -7., -8.], |net, x| fork(net, x, 30.)),
     case("otherwise", &X_SHAPE, &[1., 4., 9., 16., 25., 36., 49., 64.], |net, x| fork(net, x, 40.)),
     case("scan", &[4, 2], &[7., 8., 12., 14., 15., 18., 16., 20.], |net, x| {
@@ -185,18 +204,13 @@ pub const CASES: &[Case] = &[
 /// Layers that only some versions, GPUs or runtimes can build or run. They have shapes, and no values.
 #[rustfmt::skip]
 pub const DEFINED_ONLY: &[Case] = &[
-    case("ragged", &[1, 2, 4], &[], |net, x| net.ragged_softmax(net.reshape(x, [1, 2, 4])?, ints(net, &[1, 2, 1], &[2, 3])?)),
     case("non_zero", &[4, -1], &[], |net, x| net.non_zero(x)),
     case("suppression", &[-1, 3], &[], |net, x| {
         let keep = Suppression::new(ints(net, &[], &[2])?, floats(net, &[], &[0.5])?).candidates(2);
         Ok(net.non_max_suppression(net.reshape(x, [1, 2, 4])?, floats(net, &[1, 2, 1], &[0.9, 0.8])?, keep)?[0])
     }),
     case("random", &[3], &[], |net, _| net.fill([3], F32, Fill::Uniform { min: 1., max: 2. })),
-    case("rnn", &[1, 4, 1], &[], |net, x| {
-        let ones = |count| Weights::from(Tensor::vector(vec![1_f32; count]));
-        let gate = Gate { input: ones(2), state: ones(1), input_bias: ones(1), state_bias: ones(1) };
-        Ok(net.rnn(net.reshape(x, [1, 4, 2])?, Rnn::new(Cell::Gru, vec![gate; 3]))?[0])
-    }),
+    case("gru", &[1, 4, 1], &[], |net, x| summing_rnn(net, x, Cell::Gru, 3)),
     case("dynamic_quantize", &[2, 2], &[], |net, _| {
         let (x, outer) = (net.input("blocks", F32, &[2, 32])?, floats(net, &[], &[1.])?);
         let (fp4, fp8) = (nvinfer::DataType::F4E2M1, nvinfer::DataType::F8E4M3);

@@ -6,6 +6,7 @@ pub mod fusions;
 pub mod int8;
 pub mod layers;
 pub mod logs;
+pub mod loops;
 pub mod models;
 pub mod packed;
 pub mod planted;

@@ -9,12 +9,13 @@ use nvinfer_testkit::{Outcome, Trial, trials};
 
 use crate::common::layers::{self, CASES, DEFINED_ONLY, Layers, X_SHAPE, floats, ints, tensor};
 use crate::common::models::{small_net, unary};
-use crate::common::{assert_error, builder, tensorrt};
+use crate::common::{assert_error, builder, loops, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     trials![
         defined_layers_build_into_one_engine,
         every_layer_type_of_the_version_can_be_defined,
+        loops_build_with_their_bounds,
         a_parsed_network_is_read_and_extended,
         bad_layers_are_refused_where_they_are_added,
         options_for_a_definition_are_honoured_or_refused,
@@ -83,6 +84,17 @@ fn every_layer_type_of_the_version_can_be_defined() -> Outcome {
         missing.retain(|kind| *kind != "kDIST_COLLECTIVE");
     }
     assert_eq!(missing, [""; 0]);
+    Ok(())
+}
+
+fn loops_build_with_their_bounds() -> Outcome {
+    for case in loops::CASES {
+        println!("{}", case.name);
+        let plan = case.builder(builder()?).build_plan(&case.definition())?;
+        assert_eq!(outputs(&plan), ["y"]);
+        let metadata = serde_json::to_value(plan.metadata())?;
+        assert_eq!(metadata["conditional"] == true, case.name == "fork");
+    }
     Ok(())
 }
 
@@ -171,6 +183,16 @@ fn bad_layers_are_refused_where_they_are_added() -> Outcome {
             Ok(net.if_else(yes, &[x], |x| Ok(x.to_vec()), |_| Ok(Vec::new()))?[0])
         }),
         ("another loop's", |net, x| net.new_loop()?.last(net.new_loop()?.recurrence(x)?)),
+        ("iterate: it has room for 2 trips, and the loop makes 3", |net, x| {
+            let rows = net.new_loop()?;
+            rows.repeat(ints(net, &[], &[3])?)?;
+            rows.stack(rows.iterate(x, 1, Direction::Forward)?, 0, ints(net, &[], &[3])?, Direction::Forward)
+        }),
+        ("stack: it has room for 1 trips, and the loop makes 2", |net, x| {
+            let rows = net.new_loop()?;
+            rows.repeat(ints(net, &[], &[2])?)?;
+            rows.stack(rows.iterate(x, 1, Direction::Forward)?, 0, ints(net, &[], &[1])?, Direction::Forward)
+        }),
         ("no next value", |net, x| {
             let endless = net.new_loop()?;
             endless.repeat(ints(net, &[], &[2])?)?;

@@ -1,10 +1,10 @@
-use nvinfer::network::{Binary, Definition, Weights};
-use nvinfer::{DataType, Tensor};
-use nvinfer_testkit::{Outcome, Trial, relative_error, trial, trials};
+use nvinfer::network::{Binary, Definition, Fill, Weights};
+use nvinfer::{DataType, Error, Input, Launch, Plan, Tensor};
+use nvinfer_testkit::{Outcome, Trial, relative_error, skip, trial, trials};
 
 use crate::common::layers::{self, CASES, Case, X};
 use crate::common::models::{noise, small_net};
-use crate::common::{FP16, assert_close, gpu_builder, reference};
+use crate::common::{FP16, assert_close, assert_error, gpu_builder, loops, reference, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     // Each conditional and loop has an engine of its own, and so has what needs cuBLASLt on 8.5.
@@ -15,7 +15,15 @@ pub fn trials() -> Vec<Trial> {
             give_known_values(cases)
         })
     });
-    groups.chain(trials![a_parsed_network_runs_with_what_was_added]).collect()
+    let loops = loops::CASES.iter().map(|case| {
+        trial(format!("control_follows_each_input_{}", case.name), || follows_each_input(case))
+    });
+    let others = trials![
+        a_parsed_network_runs_with_what_was_added,
+        a_random_fill_changes_in_a_graph_as_it_does_without,
+        a_cache_that_is_updated_in_place_is_refused,
+    ];
+    groups.chain(loops).chain(others).collect()
 }
 
 /// The products are of small integers, which TF32 holds exactly; the other results have four digits.
@@ -44,6 +52,63 @@ fn give_known_values(cases: &[Case]) -> Outcome {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+    Ok(())
+}
+
+/// A graph that replayed one branch, or one number of trips, would be wrong for a later input.
+fn follows_each_input(case: &loops::Case) -> Outcome {
+    let plan = case.builder(gpu_builder()?).build_plan(&case.definition())?;
+    let mut ours = tensorrt()?.load_engine(&plan)?.context()?;
+    ours.set_launch(Launch::Graph);
+    // As another program would have written it: with no metadata.
+    let foreign = tensorrt()?.load_engine(&Plan::from_bytes(plan.as_bytes())?)?.context()?;
+    for mut context in [ours, foreign] {
+        for x in case.inputs() {
+            assert_eq!(context.run([("x", &x)])?.get::<f32>("y")?, (case.expected)(&x), "{x:?}");
+        }
+        println!("{:?}", context.last_launch());
+    }
+    Ok(())
+}
+
+fn a_random_fill_changes_in_a_graph_as_it_does_without() -> Outcome {
+    let engine = gpu_builder()?.build(&Definition::new(|net| {
+        let random = net.fill([256], DataType::F32, Fill::Uniform { min: 1., max: 2. })?;
+        net.output("y", net.binary(net.input("x", DataType::F32, &[256])?, Binary::Add, random)?)
+    }))?;
+    let mut distinct = Vec::new();
+    for launch in [Launch::Enqueue, Launch::Graph] {
+        let (mut context, mut seen) = (engine.context()?, Vec::new());
+        context.set_launch(launch);
+        for _ in 0..6 {
+            let y = context.run([("x", &[0_f32; 256])])?.get::<f32>("y")?.to_vec();
+            let mean = y.iter().sum::<f32>() / 256.;
+            assert!(y.iter().all(|it| (1. ..=2.).contains(it)) && (mean - 1.5).abs() < 0.12);
+            seen.extend((!seen.contains(&y)).then_some(y));
+        }
+        distinct.push(seen.len());
+    }
+    assert_eq!(distinct[0], distinct[1]);
+    Ok(())
+}
+
+fn a_cache_that_is_updated_in_place_is_refused() -> Outcome {
+    let built = gpu_builder()?.build(&Definition::new(|net| {
+        let cache = net.input("cache", DataType::F32, &[1, 2, 8, 2])?;
+        let x = net.input("x", DataType::F32, &layers::X_SHAPE)?;
+        net.output("y", net.kv_cache_update(cache, x, net.input("starts", DataType::I32, &[1])?)?)
+    }));
+    if let Err(Error::Unsupported { .. }) = built {
+        return skip("a TensorRT with a layer that updates a cache");
+    }
+    let inputs = [
+        ("cache", Input::from(&[0_f32; 32])),
+        ("x", Input::from(&X)),
+        ("starts", Input::from(&[1_i32])),
+    ];
+    let mut context = built?.context()?;
+    let outputs = context.run(inputs).and_then(|outputs| outputs.to_tensors());
+    assert_error(outputs, &["cache", "should alias"]);
     Ok(())
 }
 

@@ -35,7 +35,8 @@ pub(in crate::build) fn configure(
     let dequantized: HashSet<_> =
         of_kind(&layers, "kDEQUANTIZE").flat_map(|l| &l.outputs).collect();
     let calibration = options.calibration();
-    if calibration.is_none() && dequantized.is_empty() {
+    let quantizes = of_kind(&layers, "kQUANTIZE").next().is_some();
+    if calibration.is_none() && dequantized.is_empty() && !quantizes {
         return Ok(());
     }
     let convolutions =

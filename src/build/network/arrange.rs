@@ -85,7 +85,8 @@ pub enum Fill<'n> {
         /// One step for each axis.
         steps: Value<'n>,
     },
-    /// Random numbers, spread evenly from `min` to `max`.
+    /// Random numbers, spread evenly from `min` to `max`. TensorRT-RTX 1.6 draws the same ones in
+    /// each run, and 8.5 the same sequence in each context.
     Uniform {
         /// The lower bound.
         min: f64,

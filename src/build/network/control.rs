@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use nvinfer_sys::{ILoop, IRecurrenceLayer};
+use nvinfer_sys::{ILoop, IRecurrenceLayer, LayerClass};
 
 use super::call::{Enumerator, Handle, c_string, call};
-use super::{Network, Value};
+use super::trips::{Role, Trips};
+use super::{Layer, Network, Value};
 use crate::Result;
 use crate::build::options::invalid;
 
@@ -19,6 +20,9 @@ pub enum Direction {
 }
 
 /// A loop. Its body is every layer that depends on one of its iterators or recurrences.
+///
+/// It ends at the latest when one of its iterators has no more slices, or one of its stacks is full.
+/// A constant count that could never be reached for that reason is an error.
 ///
 /// ```no_run
 /// # use nvinfer::network::{Binary, Definition, Direction};
@@ -36,6 +40,8 @@ pub enum Direction {
 pub struct Loop<'a, 'n, 'w> {
     net: &'a Network<'n, 'w>,
     handle: Handle<'n, ILoop>,
+    /// Its place among the network's loops.
+    index: usize,
 }
 
 /// A value that each trip of a [`Loop`] hands to the next.
@@ -56,24 +62,32 @@ impl<'n> Recurrence<'n> {
 impl<'n> Loop<'_, 'n, '_> {
     /// Makes `count` trips, which is a scalar.
     pub fn repeat(&self, count: Value<'n>) -> Result<()> {
-        self.limit(count, "TripLimit::kCOUNT")
+        self.limit(count, "TripLimit::kCOUNT", Role::Count)
     }
 
     /// Goes on while `condition` holds, which is a scalar of the body.
     ///
     /// Nothing can stop a run, so see that the loop ends for any input, zeros included.
     pub fn repeat_while(&self, condition: Value<'n>) -> Result<()> {
-        self.limit(condition, "TripLimit::kWHILE")
+        self.limit(condition, "TripLimit::kWHILE", Role::Condition)
     }
 
-    fn limit(&self, value: Value<'n>, kind: &str) -> Result<()> {
-        call!(self.net, ILoop_addTripLimit(self.handle, value, Enumerator(kind))).map(drop)
+    fn limit(&self, value: Value<'n>, kind: &str, role: Role) -> Result<()> {
+        let layer = call!(self.net, ILoop_addTripLimit(self.handle, value, Enumerator(kind)))?;
+        self.note(role, layer);
+        Ok(())
+    }
+
+    fn note(&self, role: Role, layer: Handle<'n, impl LayerClass>) {
+        self.net.loops.borrow_mut()[self.index].layers.push((role, Layer(layer.base())));
     }
 
     /// A slice of `x` across `axis` for each trip.
     pub fn iterate(&self, x: Value<'n>, axis: usize, direction: Direction) -> Result<Value<'n>> {
         let (axis, reverse) = (x.axis("iterate", axis)?, direction == Direction::Reverse);
-        self.net.result(call!(self.net, ILoop_addIterator(self.handle, x, axis, reverse))?)
+        let layer = call!(self.net, ILoop_addIterator(self.handle, x, axis, reverse))?;
+        self.note(Role::Iterator { axis }, layer);
+        self.net.result(layer)
     }
 
     /// A value that starts as `initial`. It needs [`set_next`](Self::set_next).
@@ -94,8 +108,9 @@ impl<'n> Loop<'_, 'n, '_> {
         self.net.result(call!(self.net, ILoop_addLoopOutput(self.handle, value, kind, 0_usize))?)
     }
 
-    /// Each trip's `value`, along a new `axis`. Its extent is the scalar `length`, which is at least
-    /// the number of trips.
+    /// Each trip's `value`, along a new `axis`. Its extent is the scalar `length`, and what lies
+    /// beyond the last trip's value is unspecified. In a loop that also iterates, TensorRT-RTX needs
+    /// `length` to be the number of slices.
     pub fn stack(
         &self,
         value: Value<'n>,
@@ -108,6 +123,7 @@ impl<'n> Loop<'_, 'n, '_> {
             Direction::Reverse => "LoopOutput::kREVERSE",
         });
         let layer = call!(self.net, ILoop_addLoopOutput(self.handle, value, kind, axis))?;
+        self.note(Role::Stack, layer);
         self.net.attach(layer, 1, length)?;
         self.net.result(layer)
     }
@@ -123,7 +139,10 @@ impl<'n> Loop<'_, 'n, '_> {
 impl<'n, 'w> Network<'n, 'w> {
     /// Starts a loop.
     pub fn new_loop(&self) -> Result<Loop<'_, 'n, 'w>> {
-        Ok(Loop { net: self, handle: call!(self, INetworkDefinition_addLoop(self.handle))? })
+        let handle = call!(self, INetworkDefinition_addLoop(self.handle))?;
+        let mut loops = self.loops.borrow_mut();
+        loops.push(Trips { handle, layers: Vec::new() });
+        Ok(Loop { net: self, handle, index: loops.len() - 1 })
     }
 
     /// Runs the layers of `then` if the scalar `condition` holds, and else those of `otherwise`.

@@ -81,11 +81,13 @@ impl Define for Definition<'_> {
             // SAFETY: the network owns itself, and is borrowed for `'n`.
             handle: unsafe { Handle::new(raw.trt, raw.as_ptr())? },
             kept: RefCell::default(),
+            loops: RefCell::default(),
             trace: key.as_deref().map(|key| RefCell::new(Trace::new(key.clone()))),
             weights: PhantomData,
         };
         keeping_context(|| self.0(&network))?;
         network.check_complete()?;
+        network.bound_loops()?;
         network.check_suits(options)?;
         if let (Some(key), Some(trace)) = (key, network.trace) {
             *key = trace.into_inner().key;

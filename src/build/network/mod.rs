@@ -72,6 +72,7 @@ mod read;
 mod rnn;
 mod sample;
 mod transformer;
+mod trips;
 mod weights;
 mod window;
 
@@ -111,6 +112,7 @@ pub struct Network<'n, 'w> {
     raw: &'n super::compile::Network,
     handle: Handle<'n, INetworkDefinition>,
     kept: RefCell<Kept<'n>>,
+    loops: RefCell<Vec<trips::Trips<'n>>>,
     /// Only when the cache needs a key.
     trace: Option<RefCell<Trace>>,
     weights: Exactly<'w>,
@@ -134,11 +136,14 @@ impl<'n, 'w> Network<'n, 'w> {
 
     /// Makes `value` an output, under `name`.
     pub fn output(&self, name: &str, value: Value<'n>) -> Result<()> {
+        // The first form of the layer calls its result FP32.
+        let is_int8 = !self.has(Method::INetworkDefinition_addQuantizeV2)
+            && self.made_by(value, "kQUANTIZE")?.is_some();
         // Renaming one of these would take its present name from the engine.
         let value =
             if value.is_input()? || value.is_output()? { self.identity(value)? } else { value };
         self.check_free("output", name, Some(value))?;
-        let data_type = value.data_type()?;
+        let data_type = if is_int8 { DataType::I8 } else { value.data_type()? };
         call!(self, ITensor_setName(value.0, &c_string(name)?))?;
         call!(self, INetworkDefinition_markOutput(self.handle, value))?;
         if !self.raw.strongly_typed && self.raw.trt.capabilities().precision_flags {

@@ -8,6 +8,8 @@ use crate::{DataType, Result};
 
 impl<'n> Network<'n, '_> {
     /// `x / scale`, rounded to the type `to`. `scale` is a constant: a scalar, or one along `axis`.
+    ///
+    /// TensorRT 8.5 reports the result's type as FP32, but an output of it is INT8 there too.
     pub fn quantize(
         &self,
         x: Value<'n>,

@@ -212,12 +212,30 @@ impl<'n> Network<'n, '_> {
 
     /// Names the layer that makes `value`, for profiles and errors, and gives `value` back.
     pub fn named(&self, name: &str, value: Value<'n>) -> Result<Value<'n>> {
+        let Some(layer) = self.maker(value)? else {
+            return invalid(
+                "named",
+                format!("{:?} is an input, which no layer makes", value.name()?),
+            );
+        };
+        call!(self, ILayer_setName(layer.0, &c_string(name)?)).map(|()| value)
+    }
+
+    fn maker(&self, value: Value<'n>) -> Result<Option<Layer<'n>>> {
         for layer in self.layers()?.into_iter().rev() {
             if layer.outputs()?.contains(&value) {
-                return call!(self, ILayer_setName(layer.0, &c_string(name)?)).map(|()| value);
+                return Ok(Some(layer));
             }
         }
-        invalid("named", format!("{:?} is an input, which no layer makes", value.name()?))
+        Ok(None)
+    }
+
+    /// The layer that makes `value`, if it is of this `kind`.
+    pub(super) fn made_by(&self, value: Value<'n>, kind: &str) -> Result<Option<Layer<'n>>> {
+        match self.maker(value)? {
+            Some(layer) if layer.kind()? == kind => Ok(Some(layer)),
+            _ => Ok(None),
+        }
     }
 
     /// Makes `layer` read `value` in place of its input `index`.
