@@ -220,7 +220,7 @@ pub(super) fn finish(
     let built = deployment.in_turn(build);
     network.monitor.get().map_or(Ok(()), Monitor::check)?;
     network.calibrator.get().map_or(Ok(()), Calibrating::check)?;
-    let built = built.map_err(|error| deployment.explain(error, trt, device));
+    let built = built.map_err(|error| blame_precision(deployment.explain(error, trt, device)));
     let bytes = built.map_err(|error| dla::explain(error, settings.options.dla, &placement))?;
     // The plan may have taken minutes, and is worth more than the timings.
     if let Err(error) = config.save_timings() {
@@ -246,6 +246,19 @@ fn require_bf16(trt: TensorRt, device: Option<Device>) -> Result<()> {
             invalid("precision", format!("{} has no BF16 arithmetic; use fp16", old.name()))
         }
         None => Ok(()),
+    }
+}
+
+/// Without strong typing, a tensor of FP16 needs the builder's flag, which allows FP16 everywhere.
+fn blame_precision(error: Error) -> Error {
+    match &error {
+        Error::TensorRt { messages, .. }
+            if messages.iter().any(|text| text.contains("fp16 is not configured")) =>
+        {
+            let reason = "on this TensorRT, a network with FP16 tensors needs `Precision::Fp16`";
+            Error::InvalidOption { option: "precision", reason: reason.into() }
+        }
+        _ => error,
     }
 }
 

@@ -1,16 +1,32 @@
+use std::fmt::Debug;
+
 use nvinfer::ndarray::{Array2, ArrayView2, Ix1, s};
-use nvinfer::{Builder, DataType, Tensor};
-use nvinfer_testkit::{Outcome, Trial, skip, trials};
+use nvinfer::network::Definition;
+use nvinfer::{Builder, DataType, Element, Error, Input, Precision, Tensor, bf16, f16};
+use nvinfer_testkit::{Outcome, Trial, skip, trial, trials};
 
 use crate::common::models::unary;
 use crate::common::{assert_error, gpu, gpu_builder, packed, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
-    trials![
+    const SIGNED: [f32; 4] = [-3., 0., 1., 100.];
+    let plain = [
+        trial("types_go_in_and_out_f16", || round_trip(&SIGNED.map(f16::from_f32), &SIGNED)),
+        trial("types_go_in_and_out_bf16", || round_trip(&SIGNED.map(bf16::from_f32), &SIGNED)),
+        trial("types_go_in_and_out_i8", || round_trip(&SIGNED.map(|value| value as i8), &SIGNED)),
+        trial("types_go_in_and_out_i32", || round_trip(&SIGNED.map(|value| value as i32), &SIGNED)),
+        trial("types_go_in_and_out_i64", || round_trip(&SIGNED.map(|value| value as i64), &SIGNED)),
+        trial("types_go_in_and_out_u8", || round_trip(&[0_u8, 1, 128, 255], &[0., 1., 128., 255.])),
+        trial("types_go_in_and_out_bool", || {
+            round_trip(&[true, false, false, true], &[1., 0., 0., 1.])
+        }),
+    ];
+    let others = trials![
         types_of_8_bits_are_bytes,
         types_of_4_bits_are_two_to_a_byte,
         types_of_ndarray_keep_their_shapes
-    ]
+    ];
+    plain.into_iter().chain(others).collect()
 }
 
 fn with_packed_types() -> Outcome<Builder> {
@@ -18,6 +34,35 @@ fn with_packed_types() -> Outcome<Builder> {
         return skip("a GPU and a TensorRT with FP8 and INT4");
     }
     gpu_builder()
+}
+
+/// Converts `values` to `floats` and back, in one engine.
+fn round_trip<T: Element + PartialEq + Debug>(values: &[T], floats: &[f32]) -> Outcome {
+    let definition = Definition::new(|net| {
+        let x = net.input("x", T::TYPE, &[values.len() as i64])?;
+        let given = net.input("given", DataType::F32, &[floats.len() as i64])?;
+        let scale = || net.constant(Tensor::scalar(1_f32));
+        let (widened, narrowed) = match T::TYPE {
+            DataType::I8 => (
+                net.dequantize(x, scale()?, None, DataType::F32)?,
+                net.quantize(given, scale()?, None, T::TYPE)?,
+            ),
+            _ => (net.cast(x, DataType::F32)?, net.cast(given, T::TYPE)?),
+        };
+        net.output("widened", widened).and(net.output("narrowed", narrowed))
+    });
+    let mut built = gpu_builder()?.build(&definition);
+    if T::TYPE == DataType::F16 && !tensorrt()?.capabilities().strong_typing {
+        assert_error(built, &["FP16 tensors needs `Precision::Fp16`"]);
+        built = gpu_builder()?.precision(Precision::Fp16).build(&definition);
+    }
+    if let Err(error @ Error::Unsupported { .. }) = built {
+        return skip(format!("another TensorRT ({error})"));
+    }
+    let mut context = built?.context()?;
+    let outputs = context.run([("x", Input::from(values)), ("given", Input::from(floats))])?;
+    assert_eq!((outputs.get::<f32>("widened")?, outputs.get::<T>("narrowed")?), (floats, values));
+    Ok(())
 }
 
 fn types_of_8_bits_are_bytes() -> Outcome {
