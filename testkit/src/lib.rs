@@ -133,6 +133,19 @@ pub fn run_python(
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// Compiles the C `source` with `flags` into a shared library in `folder`, and gives its path.
+pub fn c_library(folder: &Path, source: &str, flags: &[String]) -> Outcome<PathBuf> {
+    let machine = Command::new("cc").arg("-dumpmachine").output();
+    if !machine.is_ok_and(|machine| machine.stdout.starts_with(env::consts::ARCH.as_bytes())) {
+        return skip("a C compiler for this processor");
+    }
+    std::fs::write(folder.join("library.c"), source)?;
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-fPIC", "library.c", "-o", "library.so"]).args(flags);
+    assert!(cc.current_dir(folder).status()?.success());
+    Ok(folder.join("library.so"))
+}
+
 /// Checks the ONNX file `model` with `onnx.checker`, runs it in onnxruntime on the `.npz` file
 /// `inputs`, and writes its outputs to the `.npz` file `outputs`. An input's array is named after
 /// it, or is `in/NAME` as in the corpus.

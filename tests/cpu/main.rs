@@ -14,6 +14,7 @@ mod imports;
 mod int8;
 mod network;
 mod plans;
+mod plugin_libraries;
 mod plugins;
 mod profile;
 mod refit;
@@ -36,6 +37,7 @@ fn main() {
         int8::trials(),
         network::trials(),
         plans::trials(),
+        plugin_libraries::trials(),
         plugins::trials(),
         profile::trials(),
         refit::trials(),

@@ -4,7 +4,8 @@ use nvinfer::{Builder, DataType, Engine, Plan, Precision};
 use nvinfer_testkit::{Outcome, Trial, trial, trials};
 
 use crate::common::plugins::{Maxout, Probe, one_node, panic_of, with_plugins, with_stock_plugin};
-use crate::common::{assert_error, gpu_builder};
+use crate::common::vision::{example, finish};
+use crate::common::{assert_error, gpu, gpu_builder};
 
 pub fn trials() -> Vec<Trial> {
     let methods =
@@ -17,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
     let others = trials![
         plugin_stock_one_runs_from_a_model_and_a_definition,
         plugin_in_rust_survives_a_saved_plan,
+        plugin_example_runs_as_a_program,
         plugin_in_rust_takes_dynamic_shapes_in_two_contexts,
         plugin_mistakes_are_named,
         plugin_errors_fail_the_build,
@@ -84,6 +86,13 @@ fn plugin_in_rust_survives_a_saved_plan() -> Outcome {
         builder.clone().precision(precision).build_plan(&model)?.save(&path)?;
         assert_gives(&with_plugins()?.load_engine(&Plan::open(&path)?)?, &[20.0, 40.0, -50.0])?;
     }
+    Ok(())
+}
+
+fn plugin_example_runs_as_a_program() -> Outcome {
+    let (_, _, folder) = (with_plugins()?, gpu()?, tempfile::tempdir()?);
+    let (printed, _) = finish(&mut example("plugin", folder.path())?, 0);
+    assert_eq!(String::from_utf8_lossy(&printed), format!("{X:?} gives [20.0, 40.0, -50.0]\n"));
     Ok(())
 }
 

@@ -1,9 +1,8 @@
 //! `trt bench` and `trt profile`.
 
 use std::fs;
-use std::process::Command;
 
-use nvinfer_testkit::{Outcome, Trial, skip, trials};
+use nvinfer_testkit::{Outcome, Trial, c_library, trials};
 use serde_json::json;
 
 use crate::support::*;
@@ -116,16 +115,8 @@ fn profile_shows_converts_and_compares_saved_ones() -> Outcome {
 
 /// The ranges of ours that an NVTX tool sees `line` begin, without repeats.
 fn nvtx_ranges(folder: &Folder, line: &str) -> Outcome<Vec<String>> {
-    fs::write(folder.path("tool.c"), include_str!("nvtx_tool.c"))?;
-    let machine = Command::new("cc").arg("-dumpmachine").output();
-    if !machine.is_ok_and(|machine| machine.stdout.starts_with(std::env::consts::ARCH.as_bytes())) {
-        return skip("a C compiler for this processor");
-    }
-    let mut cc = Command::new("cc");
-    cc.args(["-shared", "-fPIC", "tool.c", "-o", "tool.so"]).current_dir(folder.path(""));
-    assert!(cc.status()?.success());
-    let log =
-        folder.trt_with(line, "NVTX_INJECTION64_PATH", folder.path("tool.so")).succeeds().stderr;
+    let tool = c_library(&folder.path(""), include_str!("nvtx_tool.c"), &[])?;
+    let log = folder.trt_with(line, "NVTX_INJECTION64_PATH", tool).succeeds().stderr;
     assert!(log.matches("pop\n").count() >= log.matches("push nvinfer").count(), "{log}");
     let mut ranges: Vec<_> =
         log.lines().filter_map(|it| it.strip_prefix("push nvinfer ")).collect();
