@@ -62,3 +62,12 @@ pub fn prefix(length: impl Into<Dim>) -> Model {
     graph.output("y", y);
     graph.finish().unwrap()
 }
+
+/// One max pooling of an `x` of 1x3x8x8.
+pub fn pooling(window: &Window) -> Model {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DataType::F32, [1, 3, 8, 8]);
+    let y = graph.max_pool(x, window);
+    graph.output("y", y);
+    graph.finish().unwrap()
+}

@@ -7,7 +7,7 @@ use nvinfer::{Builder, ByteSize, Context, DataType, Device, Dim, Engine, Error, 
 use nvinfer::{NvidiaParser, Precision, TensorRt};
 use nvinfer_testkit::{Outcome, Trial, skip, trials};
 
-use crate::common::models::{noise, small_net, unary};
+use crate::common::models::{noise, pooling, small_net, unary};
 use crate::common::{assert_error, builder, logs, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
@@ -101,11 +101,7 @@ fn a_fixed_batch_that_cannot_be_freed_names_the_node() -> Outcome {
 }
 
 fn poolings_are_rewritten_only_for_a_tensorrt_that_gains() -> Outcome {
-    let mut graph = GraphBuilder::new();
-    let x = graph.input("x", DataType::F32, [1, 3, 8, 8]);
-    let y = graph.max_pool(x, &Window::new([2, 2]).strides([2, 2]));
-    graph.output("y", y);
-    let model = graph.finish()?;
+    let model = pooling(&Window::new([2, 2]).strides([2, 2]));
     let converted = Builder::new().convert(&model)?;
     assert!(converted.operations().map(|(_, operation)| operation).eq(["MaxPool"]));
     let plan = builder()?.build_plan(&model)?;

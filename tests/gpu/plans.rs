@@ -1,10 +1,10 @@
 use std::fs;
 
-use nvinfer::model::npy;
-use nvinfer::{DeviceBuffer, Edition, Engine, Error, Plan, PlanFault, Tensor};
+use nvinfer::model::{Window, npy};
+use nvinfer::{DeviceBuffer, Edition, Engine, Error, Plan, PlanFault, TacticLibrary, Tensor};
 use nvinfer_testkit::{Outcome, Trial, run_python, skip, trials};
 
-use crate::common::models::{noise, small_net};
+use crate::common::models::{noise, pooling, small_net, unary};
 use crate::common::{FP16, assert_close, assert_error, gpu_builder, logs, reference, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         plans_cross_to_and_from_nvidias_python_bindings,
         a_refused_plan_is_explained_and_rebuilt_by_the_cache,
         a_timing_cache_is_written_read_and_checked,
+        a_tactic_library_that_is_absent_is_dropped_and_logged,
     ]
 }
 
@@ -99,6 +100,25 @@ fn a_refused_plan_is_explained_and_rebuilt_by_the_cache() -> Outcome {
     assert_runs(&trt.open_engine(path)?)
 }
 
+fn a_tactic_library_that_is_absent_is_dropped_and_logged() -> Outcome {
+    let builder = gpu_builder()?;
+    if !tensorrt()?.capabilities().tactic_libraries {
+        return skip("a TensorRT with cuDNN's tactics");
+    }
+    for (chosen, drops) in [(&[TacticLibrary::Cudnn][..], 1), (&[], 0)] {
+        let builder = builder.clone().tactic_libraries(chosen.iter().copied());
+        let (engine, lines) = logs::collect(|| builder.build(&unary("Relu", [2])));
+        if fs::read_to_string("/proc/self/maps")?.contains("libcudnn") {
+            return skip("a machine without cuDNN");
+        }
+        let dropped = lines.iter().filter(|line| line.contains("without the tactic source"));
+        let dropped = Vec::from_iter(dropped);
+        assert!(dropped.len() == drops && dropped.iter().all(|line| line.contains("kCUDNN")));
+        assert_eq!(engine?.context()?.run([("x", &[-1_f32, 2.])])?.get::<f32>("y")?, [0., 2.]);
+    }
+    Ok(())
+}
+
 fn a_timing_cache_is_written_read_and_checked() -> Outcome {
     let (builder, folder) = (gpu_builder()?, tempfile::tempdir()?);
     if !tensorrt()?.capabilities().timing_cache {
@@ -106,10 +126,12 @@ fn a_timing_cache_is_written_read_and_checked() -> Outcome {
     }
     let path = folder.path().join("timings");
     let builder = builder.timing_cache(&path);
-    let mut timed = Vec::new();
+    // A pooling has few kernels to time, so that compute-sanitizer gets through them all.
+    let (model, mut timed) = (pooling(&Window::new([3, 3])), Vec::new());
     for _ in 0..2 {
-        let (engine, lines) = logs::collect(|| builder.build(&small_net(1)));
-        assert_runs(&engine?)?;
+        let (engine, lines) = logs::collect(|| builder.build(&model));
+        let mut context = engine?.context()?;
+        assert_eq!(context.run([("x", &input())])?.get::<f32>("y")?, reference(&model, &input())?);
         timed.push(
             lines.iter().filter(|line| line.contains("Tactic:") && line.contains("Time:")).count(),
         );
@@ -118,7 +140,7 @@ fn a_timing_cache_is_written_read_and_checked() -> Outcome {
 
     let notes = "these are somebody's notes, and no timing cache".repeat(10);
     fs::write(&path, &notes)?;
-    assert_error(builder.build(&small_net(1)), &["timing_cache", "timings is damaged"]);
+    assert_error(builder.build(&model), &["timing_cache", "timings is damaged"]);
     assert_eq!(fs::read_to_string(&path)?, notes);
     Ok(())
 }
