@@ -6,15 +6,16 @@ use std::os::unix::fs::symlink;
 use nvinfer::model::zoo;
 use nvinfer::vision::{Classifier, Image, Network, Preset, Segmenter};
 use nvinfer::{Launch, Precision};
-use nvinfer_testkit::{Outcome, Stop, Trial, asset, trial, trials};
+use nvinfer_testkit::{Outcome, Stop, Trial, asset, skip, trial, trials};
 
 use crate::common::vision::{example, finish, json_lines, photos, trained_segmenter};
-use crate::common::{corpus, gpu_builder};
+use crate::common::{corpus, gpu, gpu_builder, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials![
         vision_resnet18_classifies_a_stream_of_photos,
         vision_imagenet_runs_a_plan,
+        vision_imagenet_calibrates_on_a_folder,
         vision_segnet_runs_the_demo_s_network
     ];
     for name in ["sinet_softmax", "deeplab_person", "lanes"] {
@@ -96,6 +97,29 @@ fn vision_imagenet_runs_a_plan() -> Outcome {
         lines.len() == 63 && right.count() >= 51 && errors.contains("[preprocess]"),
         "{errors}"
     );
+    Ok(())
+}
+
+fn vision_imagenet_calibrates_on_a_folder() -> Outcome {
+    let (_, folder, digits) = (gpu()?, tempfile::tempdir()?, corpus("images/mnist")?);
+    if !tensorrt()?.capabilities().int8_convolutions {
+        return skip("a TensorRT with INT8 convolutions");
+    }
+    let mut imagenet = example("imagenet", folder.path())?;
+    // An example has no timing cache, so its engines are kept instead.
+    if let Some(timings) = std::env::var_os("NVINFER_TEST_TIMINGS") {
+        imagenet.env("NVINFER_HOME", std::path::absolute(timings)?.with_extension("home"));
+    }
+    imagenet.arg("--model").arg(corpus("caffe/trained/lenet.caffemodel")?);
+    imagenet.arg("--prototxt").arg(corpus("caffe/trained/lenet.prototxt")?);
+    // The digits are dark on light, and LeNet was trained on the reverse.
+    imagenet.args(["--preset=unit", "--mean=255", "--std=-255", "--json=-"]);
+    imagenet.args(["--precision=int8", "--profile", "--calibration"]).args([&digits; 2]);
+    let (json, errors) = finish(&mut imagenet, 0);
+    println!("{errors}");
+    let read: Vec<_> =
+        json_lines(&json).iter().map(|it| it["classes"][0]["class"].clone()).collect();
+    assert_eq!(read, Vec::from_iter((0..20).map(|index| index / 2)));
     Ok(())
 }
 
