@@ -110,10 +110,13 @@ fn host_code_is_off_until_it_is_allowed() -> Outcome {
 
 fn the_lean_runtime_is_found_and_builds_nothing() -> Outcome {
     let script = "import importlib.metadata as m; d = m.distribution('tensorrt-lean-cu13-libs'); \
-                  print(d.version, d.locate_file(''))";
+                  print(d.version, d.locate_file('tensorrt_lean_libs'))";
     let found = run_python(&["tensorrt_lean_libs"], script, [""; 0])?;
-    let (version, site) = found.trim().split_once(' ').unwrap();
-    let (lean, model) = (TensorRt::load_from(site)?, unary("Relu", [4]));
+    let (version, package) = found.trim().split_once(' ').unwrap();
+    // Python's own site folder holds a full TensorRT too, which the search would prefer.
+    let site = tempfile::tempdir()?;
+    std::os::unix::fs::symlink(package, site.path().join("tensorrt_lean_libs"))?;
+    let (lean, model) = (TensorRt::load_from(site.path())?, unary("Relu", [4]));
     assert!(lean.is_lean() && version.starts_with(&format!("{}.", lean.version())), "{lean:?}");
     let words = ["libnvinfer_lean.so", "lean runtime", "no builder"];
     assert_error(lean.builder().build_plan(&model), &words);
