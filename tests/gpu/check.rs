@@ -69,8 +69,16 @@ fn each_passes(model: &Model, input: Tensor, sets: &[&str]) -> Outcome {
 
 /// TensorRT 8 fuses a layer with its activation, whichever of them has a constraint.
 fn check_pins_may_end_inside_a_fusion() -> Outcome {
-    let sets =
-        ["fc6", "conv5 relu5 pool flatten fc6", "relu6", "conv3", "conv3 sum", "sum", "pool"];
+    let sets = [
+        "fc6",
+        "conv5 relu5 pool flatten fc6",
+        "relu6",
+        "fc7",
+        "conv3",
+        "conv3 sum",
+        "sum",
+        "pool",
+    ];
     each_passes(&planted_in_batch(2, 2048).model, noise(&[2048, 8, 8, 8], 1, 1.0), &sets)
 }
 
