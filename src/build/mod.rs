@@ -242,6 +242,15 @@ impl Builder {
     /// Calls `observer` as the build advances, perhaps from TensorRT's own threads. `Break` stops
     /// the build with [`Error::Cancelled`]. It needs [`Capabilities::build_progress`].
     ///
+    /// ```
+    /// # use std::{ops::ControlFlow, time::{Duration, Instant}};
+    /// let deadline = Instant::now() + Duration::from_secs(600);
+    /// let builder = nvinfer::Builder::new().on_progress(move |at| {
+    ///     eprintln!("{}: {} of {}", at.phase, at.done, at.total);
+    ///     if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    /// });
+    /// ```
+    ///
     /// [`Capabilities::build_progress`]: crate::Capabilities::build_progress
     pub fn on_progress(
         mut self,
