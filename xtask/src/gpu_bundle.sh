@@ -28,6 +28,8 @@ run_test() {
         export NVINFER_TEST_TIMINGS=$here/timings/$1-$2
         mkdir -p "$here/timings"
         [[ -f $NVINFER_TEST_TIMINGS ]] || timeout "$LIMIT" "$here/tests/$1" --exact "$2" >/dev/null 2>&1
+        # With nothing left to time, it must not keep the plain runs of other tests waiting.
+        [[ ! -f $NVINFER_TEST_TIMINGS ]] || unset NVINFER_TEST_TURNS
     fi
     output=$(timeout "$LIMIT" "${tool[@]}" "$here/tests/$1" --exact "$2" 2>&1)
     status=$?
