@@ -65,7 +65,7 @@ pub use ndarray;
 pub use nvinfer_model as model;
 pub use nvinfer_model::{DataType, Dim, Element, Tensor, TensorInfo, bf16, f16};
 #[cfg(feature = "model")]
-pub use nvinfer_model::{GraphBuilder, ImportOptions, Model, Rewrite};
+pub use nvinfer_model::{GraphBuilder, ImportOptions, Model, Rewrite, Target};
 pub use nvinfer_sys as sys;
 pub use nvinfer_sys::{Edition, Version};
 

@@ -47,6 +47,16 @@ impl TensorRt {
         Capabilities::of(self.library.table())
     }
 
+    /// Its ONNX parser, as a target for [`Model::lower`](crate::Model::lower).
+    #[cfg(feature = "model")]
+    pub fn target(&self) -> crate::Target {
+        let Version { edition, major, minor, .. } = self.version();
+        match edition {
+            crate::Edition::Rtx => crate::Target::rtx(major, minor),
+            _ => crate::Target::tensorrt(major, minor),
+        }
+    }
+
     /// A builder with the default options.
     #[cfg(feature = "model")]
     pub fn builder(&self) -> crate::Builder {

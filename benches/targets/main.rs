@@ -68,7 +68,12 @@ fn compare(trt: TensorRt, device: Device, name: &str, work: &Work, batch: usize)
     // SAFETY: the buffers are for this model, and are declared before the peer.
     let peer = unsafe {
         match rtx {
-            true => peer::trtx(trt.path(), &plain.convert(&model)?, stream, theirs.addresses())?,
+            true => peer::trtx(
+                trt.path(),
+                &plain.convert_for(&model, trt.target())?,
+                stream,
+                theirs.addresses(),
+            )?,
             false => {
                 Raw::sys(trt, their_plan.as_ref().unwrap_or(&plan), stream, theirs.addresses())?
             }

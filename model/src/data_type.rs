@@ -107,6 +107,30 @@ impl DataType {
         if self.bits() >= 8 { Some(self.bits() / 8) } else { None }
     }
 
+    /// Whether it is one of the floating-point types of 16 bits or more.
+    #[cfg(feature = "graph")]
+    pub(crate) const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// The least and the greatest value of an integer type.
+    #[cfg(feature = "graph")]
+    pub(crate) const fn integer_range(self) -> Option<(i128, i128)> {
+        let count = 1 << self.bits();
+        match self {
+            Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
+                Some((-count / 2, count / 2 - 1))
+            }
+            Self::U4 | Self::U8 | Self::U16 | Self::U32 | Self::U64 => Some((0, count - 1)),
+            _ => None,
+        }
+    }
+
+    #[cfg(feature = "graph")]
+    pub(crate) const fn is_integer(self) -> bool {
+        self.integer_range().is_some()
+    }
+
     /// The bytes in a tensor of this type, with sub-byte elements packed. It is `None` if that
     /// overflows, and for [`DataType::Other`].
     pub fn bytes_for(self, shape: &[usize]) -> Option<usize> {

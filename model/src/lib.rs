@@ -40,12 +40,16 @@ pub mod caffe;
 #[doc(hidden)]
 pub mod cost;
 #[cfg(feature = "graph")]
+mod evaluate;
+#[cfg(feature = "graph")]
 mod import;
 #[cfg(feature = "graph")]
 mod infer;
 #[cfg(feature = "graph")]
 #[doc(hidden)]
 pub mod layers;
+#[cfg(feature = "graph")]
+mod lower;
 #[cfg(feature = "graph")]
 mod model;
 #[cfg(feature = "graph")]
@@ -67,6 +71,7 @@ pub use crate::passes::rewrite::ends;
 pub use crate::{
     builder::{GraphBuilder, NodeBuilder, Value, Window},
     import::{FileKind, ImportError, ImportOptions, UffOrder},
+    lower::{Lowered, Lowering, Target},
     model::{Model, Summary},
     onnx::AttributeValue,
     passes::{

@@ -125,9 +125,7 @@ impl Tensor {
 
     /// Each element as the nearest `f32`. Fails for the types that are no [`Element`].
     pub fn to_f32(&self) -> Result<Vec<f32>> {
-        with_element!(self.data_type,
-            T => Ok(self.as_slice::<T>()?.iter().map(|x| f32::nearest(x.widen())).collect()),
-            _ => Err(self.cannot_cast(DataType::F32, NO_ELEMENT.to_owned())))
+        self.converted().ok_or_else(|| self.cannot_cast(DataType::F32, NO_ELEMENT.to_owned()))
     }
 
     /// The same values in another type. Fails, naming the element, if any value would change.
@@ -140,6 +138,46 @@ impl Tensor {
             let mut numbers = self.as_slice::<S>()?.iter().map(|x| x.widen());
             with_element!(to, T => self.narrowed::<T>(&mut numbers), _ => unsupported())
         }, _ => unsupported())
+    }
+
+    /// Each element as the nearest `f64`.
+    #[cfg(feature = "graph")]
+    pub(crate) fn floats(&self) -> Option<Vec<f64>> {
+        self.converted()
+    }
+
+    /// Each element as an `i64`, rounded towards zero.
+    #[cfg(feature = "graph")]
+    pub(crate) fn integers(&self) -> Option<Vec<i64>> {
+        let nibbles = self.as_bytes().iter().flat_map(|byte| [byte << 4, byte & 0xf0]);
+        let nibbles = nibbles.take(self.len());
+        match self.data_type {
+            DataType::I4 => Some(nibbles.map(|high| (high as i8 >> 4).into()).collect()),
+            DataType::U4 => Some(nibbles.map(|high| (high >> 4).into()).collect()),
+            _ => self.converted(),
+        }
+    }
+
+    /// The same elements in another type, rounded or wrapped as ONNX's `Cast` does.
+    #[cfg(feature = "graph")]
+    pub(crate) fn rounded(&self, to: DataType) -> Option<Self> {
+        match (self.data_type, to) {
+            (DataType::I4 | DataType::U4, _) => {
+                Self::new(self.shape(), self.integers()?).ok()?.rounded(to)
+            }
+            (_, DataType::Bool) => {
+                Self::new(self.shape(), self.floats()?.iter().map(|&x| x != 0.0).collect()).ok()
+            }
+            _ => {
+                with_element!(to, T => Self::new(self.shape(), self.converted::<T>()?).ok(), _ => None)
+            }
+        }
+    }
+
+    fn converted<T: Numeric>(&self) -> Option<Vec<T>> {
+        with_element!(self.data_type,
+            S => Some(self.as_slice::<S>().ok()?.iter().map(|x| T::nearest(x.widen())).collect()),
+            _ => None)
     }
 
     fn narrowed<T: Numeric>(&self, numbers: &mut dyn Iterator<Item = Number>) -> Result<Self> {

@@ -11,7 +11,7 @@ use crate::plugin::build as plugins;
 use crate::{Device, Error, Plan, Result, TensorRt, files};
 
 /// Part of each key. Raise it when the passes make another engine of the same model and options.
-const RECIPE: u32 = 5;
+const RECIPE: u32 = 6;
 
 pub(super) struct Entry {
     path: PathBuf,

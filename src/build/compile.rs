@@ -8,7 +8,7 @@ use nvinfer_sys::{IBuilder, ILayer, INetworkDefinition, ITensor, ITimingCache, O
 use super::config::Config;
 use super::int8::Calibrating;
 use super::options::{DEFAULT_LEVEL, invalid};
-use super::prepare::Prepared;
+use super::prepare::{Prepared, Reader};
 use super::progress::Monitor;
 use super::{Builder, Kind, batch, dla, fp32, int8, onnx, prepare, refit, work};
 use crate::cuda::{hold_off_captures, keeping_context};
@@ -16,7 +16,7 @@ use crate::engine::data_type;
 use crate::error::attempt;
 
 use crate::plan::StoredTensor;
-use crate::{DataType, Device, Error, Metadata, Model, Plan, Precision, Result, TensorRt};
+use crate::{DataType, Device, Error, Metadata, Model, Plan, Precision, Result, TensorRt, model};
 
 /// A network and its builder. A parser borrows this, and is kept until the build is over.
 pub(super) struct Network {
@@ -54,14 +54,11 @@ impl Network {
 
     /// The empty network that `model` is parsed into, for a build and for a refit alike.
     pub fn for_model(trt: TensorRt, precision: &Precision, model: &Model) -> Result<Self> {
-        // FP16 that the model's author chose stays where it is, and spreads no further.
+        // FP16 that the model's author chose stays where it is, and spreads no further. Without
+        // strong typing, precision constraints see to that.
         let authors_fp16 = matches!(precision, Precision::Fp32) && model.uses(DataType::F16);
-        if authors_fp16 {
-            let feature =
-                "way to keep a model's own mix of FP16 and FP32 (`Precision::Fp16` lets it choose)";
-            trt.require(feature, |can| can.strong_typing)?;
-        }
-        Network::new(trt, if authors_fp16 { Typing::Strong } else { Typing::Weak })
+        let is_strong = authors_fp16 && trt.capabilities().strong_typing;
+        Network::new(trt, if is_strong { Typing::Strong } else { Typing::Weak })
     }
 
     pub fn as_ptr(&self) -> *mut INetworkDefinition {
@@ -145,7 +142,9 @@ pub(super) fn compile(
 
     match source {
         Kind::Model(original) => {
-            let prepared = keeping_context(|| prepare::prepare(original, settings, Some(trt)))?;
+            let prepared =
+                keeping_context(|| prepare::prepare(original, settings, Reader::Loaded(trt)))
+                    .map_err(|error| blame_data_dependent_shapes(error, trt))?;
             let Prepared { model, rewritten, .. } = &prepared;
             let network = Network::for_model(trt, &options.precision, model)?;
             let fp16 = fp16 || !network.strongly_typed && model.uses(DataType::F16);
@@ -154,7 +153,6 @@ pub(super) fn compile(
                 .map(|plan| {
                     plan.with_work(work::describe(trt, options, [original, model], rewritten))
                 })
-                .map_err(|error| blame_data_dependent_shapes(error, trt, model))
         }
         Kind::Definition(definition) => {
             super::network::compile(definition, settings, trt, device, fp16)
@@ -262,22 +260,17 @@ fn blame_precision(error: Error) -> Error {
     }
 }
 
-/// TensorRT's own message for these operations does not say that the version is the cause.
-fn blame_data_dependent_shapes(error: Error, trt: TensorRt, model: &Model) -> Error {
-    if trt.capabilities().data_dependent_shapes
-        || !matches!(error, Error::Parse { .. } | Error::TensorRt { .. })
-    {
-        return error;
-    }
-    match model
-        .operations()
-        .find(|(_, operation)| ["NonMaxSuppression", "NonZero"].contains(operation))
-    {
-        Some((name, operation)) => {
+/// These two operations are a capability, so their lack is reported as any other's is.
+fn blame_data_dependent_shapes(error: Error, trt: TensorRt) -> Error {
+    match &error {
+        Error::Model(model::Error::Node { node, operation, .. })
+            if ["NonMaxSuppression", "NonZero"].contains(&&**operation)
+                && !trt.capabilities().data_dependent_shapes =>
+        {
             let feature =
-                format!("{operation}, which the node {name:?} needs (choose outputs before it)");
+                format!("{operation}, which the node {node:?} needs (choose outputs before it)");
             trt.lacks(&feature, |can| can.data_dependent_shapes)
         }
-        None => error,
+        _ => error,
     }
 }

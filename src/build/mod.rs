@@ -36,7 +36,7 @@ pub use progress::Progress;
 
 use crate::{
     ByteSize, Calibration, Device, Engine, Error, Model, OptimizationProfile, Plan, Result,
-    Rewrite, TensorRt,
+    Rewrite, Target, TensorRt,
 };
 
 /// What a [`Builder`] builds from: a `&Model`, a `&NvidiaParser` or a `&network::Definition`.
@@ -260,11 +260,19 @@ impl Builder {
         self
     }
 
-    /// The model with the batch, the rewrites and the precision written into it, as a TensorRT without precision
-    /// flags is given it. This needs no TensorRT, and the result is standard ONNX.
+    /// The model with the batch, the rewrites and the precision written into it, in forms that every
+    /// TensorRT reads rightly. This needs no TensorRT, and the result is standard ONNX.
+    ///
+    /// Where a precision or an operation rules some versions out, a warning in the log names the rest.
     pub fn convert(&self, model: &Model) -> Result<Model> {
+        self.convert_for(model, Target::ALL)
+    }
+
+    /// The same for one version, whose own fused operations stay as they are.
+    pub fn convert_for(&self, model: &Model, target: Target) -> Result<Model> {
         self.options.check()?;
-        Ok(prepare::prepare(model, &*self.resolved(Kind::Model(model))?, None)?.model)
+        let settings = self.resolved(Kind::Model(model))?;
+        Ok(prepare::prepare(model, &settings, prepare::Reader::Other(target))?.model)
     }
 
     /// Builds an engine, or takes it from the cache, and loads it onto the GPU.

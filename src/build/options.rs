@@ -63,6 +63,8 @@ pub(super) struct Options {
     pub deployment: Deployment,
     /// `None` leaves the choice to the runtime's measurements.
     pub rewrites: Option<BTreeSet<Rewrite>>,
+    /// For a refit of a plan that was built with no lowering, whose layers must come out the same.
+    pub unlowered: bool,
 }
 
 impl Default for Options {
@@ -80,6 +82,7 @@ impl Default for Options {
             dla: None,
             deployment: Deployment::default(),
             rewrites: None,
+            unlowered: false,
         }
     }
 }
@@ -138,6 +141,7 @@ impl Options {
             dla,
             deployment,
             rewrites,
+            unlowered: _,
         } = self;
         let plain = [
             ("precision", Some(precision.to_string())),

@@ -1,9 +1,13 @@
 //! The passes that the options call for.
 
+use std::collections::BTreeSet;
+
 use super::options::{Options, invalid};
-use super::{Builder, fp32, int8};
-use crate::model::{KeptNode, Rewritten};
-use crate::{Capabilities, Dim, Model, Precision, Result, Rewrite, TensorRt};
+use super::{Builder, fp32, int8, shapes};
+use crate::model::{KeptNode, Lowering, Rewritten};
+use crate::{
+    Capabilities, Dim, Model, Precision, Result, Rewrite, Target, TensorInfo, TensorRt, plugin,
+};
 
 /// A model that is ready for the builder, and what was done to it.
 pub(super) struct Prepared {
@@ -13,24 +17,59 @@ pub(super) struct Prepared {
     pub kept: Vec<KeptNode>,
 }
 
-/// The model with the opset and the batch that all else starts from.
-pub(super) fn shaped(model: &Model, options: &Options) -> Result<Model> {
-    let mut model = model.clone();
-    model.raise_opset()?;
-    if needs_dynamic_batch(&model, options)? {
-        model.make_batch_dynamic()?;
-    }
-    Ok(model)
+/// Who is to read a prepared model.
+#[derive(Clone, Copy)]
+pub(super) enum Reader {
+    /// The TensorRT that builds it now.
+    Loaded(TensorRt),
+    /// Some other, which is told nothing by flags.
+    Other(Target),
 }
 
-/// The model as `trt` is to see it. `None` asks for one in which nothing is left to flags.
-pub(super) fn prepare(
-    source: &Model,
-    settings: &Builder,
-    trt: Option<TensorRt>,
-) -> Result<Prepared> {
-    let (options, can) = (&settings.options, trt.map(|trt| trt.capabilities()));
-    let mut model = shaped(source, options)?;
+impl Reader {
+    pub fn trt(self) -> Option<TensorRt> {
+        if let Reader::Loaded(trt) = self { Some(trt) } else { None }
+    }
+
+    /// Lowers `model` for it, and gives the notes.
+    pub fn lower(self, model: &mut Model, options: &Options) -> Result<Vec<String>> {
+        match self {
+            Reader::Loaded(trt) => self.lower_to(trt.target(), model, options),
+            Reader::Other(target) => self.lower_to(target, model, options),
+        }
+    }
+
+    fn lower_to(self, target: Target, model: &mut Model, options: &Options) -> Result<Vec<String>> {
+        if options.unlowered {
+            return Ok(Vec::new());
+        }
+        let plugins = self.trt().map(plugin::build::names).transpose()?.unwrap_or_default();
+        let lowering = Lowering::from(target).plugins(plugins);
+        Ok(model.lower(lowering.keep_weights(options.deployment.is_refittable()))?.notes)
+    }
+}
+
+/// The model that all else starts from: with the batch that the options ask for, in standard
+/// operations, and with its constants folded. The notes are those of lowering.
+pub(super) fn shaped(
+    model: &Model,
+    options: &Options,
+    reader: Reader,
+) -> Result<(Model, Vec<String>)> {
+    let mut model = model.clone();
+    model.raise_opset()?;
+    if needs_batch(&model, options)? {
+        model.make_batch_dynamic()?;
+    }
+    let notes = reader.lower_to(Target::ONNX, &mut model, options)?;
+    Ok((model, notes))
+}
+
+/// The model as `reader` is to see it.
+pub(super) fn prepare(source: &Model, settings: &Builder, reader: Reader) -> Result<Prepared> {
+    let (options, trt) = (&settings.options, reader.trt());
+    let can = trt.map(|trt| trt.capabilities());
+    let (mut model, mut notes) = shaped(source, options, reader)?;
     let mut rewritten = int8::prepare(&mut model, source, settings, trt)?;
     rewritten.extend(model.rewrite(&rewrites(options, can))?);
     rewritten.iter().for_each(|change| log::info!("{change}"));
@@ -42,13 +81,20 @@ pub(super) fn prepare(
     {
         model.expand_sigmoids()?;
     }
-    let kept = fp32::lower(&mut model, source, settings, trt, &rewritten)?;
+    // The precision is chosen for the nodes that will run, and may bring forms of its own.
+    notes.extend(reader.lower(&mut model, options)?);
+    let kept = fp32::lower(&mut model, source, settings, reader, &rewritten)?;
     if !options.tf32 && !tf32_flag {
         model.split_fp32_products()?;
+    }
+    if !options.tf32 || !matches!(options.precision, Precision::Fp32) {
+        notes.extend(reader.lower(&mut model, options)?);
     }
     if can.is_some_and(|can| can.compiles_at_run_time) {
         model.protect_biases()?;
     }
+    let mut seen = BTreeSet::new();
+    notes.iter().filter(|note| seen.insert(*note)).for_each(|note| log::warn!("{note}"));
     Ok(Prepared { model, rewritten, kept })
 }
 
@@ -72,8 +118,9 @@ pub(super) fn rewrites(options: &Options, can: Option<Capabilities>) -> Vec<Rewr
     Rewrite::ALL.iter().copied().filter(helps).collect()
 }
 
-/// Whether the options ask for a first axis that the model has fixed at something else.
-fn needs_dynamic_batch(model: &Model, options: &Options) -> Result<bool> {
+/// Whether the options ask for a first axis that the model has fixed at something else, or for
+/// several samples along one that it may have fixed further in.
+fn needs_batch(model: &Model, options: &Options) -> Result<bool> {
     let inputs = model.inputs();
     let names: Vec<&str> = inputs.iter().map(|input| input.name()).collect();
     options.shapes.check_names("model", &names)?;
@@ -93,5 +140,14 @@ fn needs_dynamic_batch(model: &Model, options: &Options) -> Result<bool> {
             format!("{input} has a fixed batch, which the values of {sizes:?} may rely on");
         return invalid("shape_values", reason + "; export the model with a dynamic one");
     }
-    Ok(fixed.is_some())
+    let has_several = |input: &TensorInfo| {
+        let range = shapes::of_input(input, options);
+        range.is_some_and(|range| range.max.first() > Some(&1))
+    };
+    let is_dynamic = |input: &TensorInfo| matches!(input.shape(), Some([Dim::Dynamic(_), ..]));
+    let may_be_fixed_inside = options.max_batch_size.is_some()
+        && inputs.first().is_some_and(|first| is_dynamic(first) && has_several(first))
+        && shape_tensors.is_empty()
+        && !options.unlowered;
+    Ok(fixed.is_some() || may_be_fixed_inside)
 }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::compile::Network;
 use super::network::weights_of;
 use super::options::invalid;
-use super::prepare::{self, Prepared};
+use super::prepare::{self, Prepared, Reader};
 use super::{Builder, Kind, onnx};
 use crate::cuda::hold_off_captures;
 use crate::engine::{Values, data_type};
@@ -37,11 +37,12 @@ impl Builder {
     pub fn refit(&self, plan: &Plan, model: &Model) -> Result<Refit> {
         let trt = self.start()?;
         plan.check_refittable(trt)?;
-        let settings = self.resolved(Kind::Model(model))?.into_owned().refittable(true);
+        let mut settings = self.resolved(Kind::Model(model))?.into_owned().refittable(true);
         let built = settings.outline_of(plan)?;
+        settings.options.unlowered = !built.lowered;
 
         let device = self.gpu_to_build_on(trt)?;
-        let prepared = prepare::prepare(model, &settings, Some(trt))?;
+        let prepared = prepare::prepare(model, &settings, Reader::Loaded(trt))?;
         let _current = device.map(|device| device.enter()).transpose()?;
         let _no_captures = hold_off_captures();
         let network = Network::for_model(trt, &settings.options.precision, &prepared.model)?;
@@ -191,6 +192,6 @@ impl<'a> Layers<'a> {
             (weights.key(), format!("{:.16x}", Sha256::digest(weights.values.bytes)))
         });
         let lengths = outline::lengths(&prepared.model).collect();
-        Ok(Outline { nodes: nodes.collect(), weights: weights.collect(), lengths })
+        Ok(Outline { nodes: nodes.collect(), weights: weights.collect(), lengths, lowered: true })
     }
 }

@@ -14,4 +14,7 @@ pub(crate) struct Outline {
     /// By name, how many elements the FP32 weights have, for the versions that do not tell.
     #[serde(default)]
     pub lengths: BTreeMap<String, usize>,
+    /// Whether the model was lowered. Release 0.1.0 gave it to the parser as it was.
+    #[serde(default)]
+    pub lowered: bool,
 }

@@ -84,6 +84,14 @@ fn check(fields: &Fields, declared: &[FieldInfo]) -> Result<(), String> {
     Ok(())
 }
 
+/// The names under which the parser finds a plugin now.
+pub(crate) fn names(trt: TensorRt) -> Result<Vec<String>> {
+    if !trt.capabilities().plugins {
+        return Ok(Vec::new());
+    }
+    Ok(trt.creators()?.into_iter().map(|(id, _)| id.name).collect())
+}
+
 /// Says why the parser had no plugin for a node, or could not make it, given what was `logged`.
 pub(crate) fn explain_parse(trt: TensorRt, errors: &mut [ParserError], logged: &[String]) {
     for error in errors.iter_mut() {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use nvinfer::model::{FileKind, UffOrder};
-use nvinfer::{Builder, Fix, ImportOptions, Model, Plan, Precision, Rewrite};
+use nvinfer::{Builder, Fix, ImportOptions, Model, Plan, Precision, Rewrite, Target};
 
 use super::Flags;
 use super::calibration::{CalibrationFlags, Work};
@@ -75,7 +75,7 @@ pub struct GraphFlags {
     /// Make only these rewrites: no-ops, affine, deconvolution, dense-deconvolution, lrn, pooling, long-sums [default: those that help]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     rewrites: Option<Vec<Rewrite>>,
-    /// Give TensorRT the graph as it is
+    /// Make none of the rewrites
     #[arg(long, conflicts_with = "rewrites")]
     no_rewrites: bool,
     #[command(flatten)]
@@ -176,9 +176,9 @@ impl ModelArgs {
         Ok(Model::open_with(&self.file, &self.import.options())?)
     }
 
-    /// Writes the batch, the rewrites and the precision into `model`.
-    pub fn convert(&self, model: &Model) -> Result<Model> {
-        Ok(self.graph.builder_on_cpu()?.convert(model)?)
+    /// Writes the batch, the rewrites and the precision into `model`, and lowers it for `target`.
+    pub fn convert(&self, model: &Model, target: Target) -> Result<Model> {
+        Ok(self.graph.builder_on_cpu()?.convert_for(model, target)?)
     }
 
     /// Reads the file as an engine, to which none of the flags applies.

@@ -35,7 +35,7 @@ impl Inspect {
         self.runtime.refuse("a model, which is inspected with no TensorRT")?;
         let mut model = self.model.open()?;
         if self.model.graph.any() {
-            model = self.model.convert(&model)?;
+            model = self.model.convert(&model, nvinfer::Target::ONNX)?;
         }
         let summary = model.summary();
         let memory = Memory::of_model(&model, self.model.graph.max_batch.unwrap_or(1));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use nvinfer::model::{Reference, npy};
-use nvinfer::{DataType, Dim, Model, Tensor};
+use nvinfer::{DataType, Dim, Model, Target, Tensor};
 
 use crate::args::{DataArgs, EngineArgs, Tensors, lacks_gpu};
 use crate::console::{note, say};
@@ -48,7 +48,10 @@ impl Run {
         self.check_destination(Some(&model))?;
         self.check_output_count(model.outputs().len())?;
         let inputs = self.inputs_of(&model)?;
-        let reference = Reference::new(&args.model.convert(&model)?)?;
+        // With no flags it is the oracle, which owes nothing to the builder's passes.
+        let is_changed = args.model.graph.any();
+        let model = if is_changed { args.model.convert(&model, Target::ONNX)? } else { model };
+        let reference = Reference::new(&model)?;
         Ok(reference.run(inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)))?)
     }
 

@@ -307,7 +307,7 @@ fn infer_outputs(graph: &mut Graph) -> Result<()> {
     if graph.outputs.iter().all(|output| output.kind.is_some()) {
         return Ok(());
     }
-    let mut facts = Facts::start(graph, None);
+    let mut facts = Facts::as_stated(graph);
     for node in &graph.nodes {
         facts.add_node(node).map_err(|reason| node.refusal("build the graph", reason))?;
     }

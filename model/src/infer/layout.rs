@@ -46,6 +46,21 @@ pub(super) fn infer(site: Site) -> Rule<Shape> {
             [&data[..axis], site.shape(1)?, &data[axis + 1..]].concat()
         }
         "GatherElements" => site.shape(1)?.to_vec(),
+        "GatherND" => {
+            let (depth, places) = known(site.shape(1)?.split_last())?;
+            let skipped = known(depth.int())?.saturating_add(node.int("batch_dims").unwrap_or(0));
+            [places, known(site.shape(0)?.get(skipped as usize..))?].concat()
+        }
+        "OneHot" => {
+            let mut shape = site.shape(0)?.to_vec();
+            let depth = site.input(1).values.as_ref().and_then(|values| values.first().cloned());
+            let axis = axis(node.int("axis").unwrap_or(-1), shape.len() + 1)?;
+            shape.insert(axis, depth.unwrap_or(Num::Unknown));
+            shape
+        }
+        "RandomNormal" | "RandomUniform" => {
+            known(node.ints("shape"))?.iter().map(|&length| length.into()).collect()
+        }
         "Pad" => pad(site)?,
         "Tile" => {
             let (shape, repeats) = (site.shape(0)?, operand(site, 1)?);
@@ -70,7 +85,8 @@ pub(super) fn infer(site: Site) -> Rule<Shape> {
                 let rounded = || Some(Num::real((span.float()? / scalar(2)?.float()?).ceil()));
                 span.over(scalar(2)?).or_else(rounded)
             };
-            vec![count().unwrap_or(Num::Unknown)]
+            let count = count().unwrap_or(Num::Unknown);
+            vec![count.int().map_or(count, |count| count.max(0).into())]
         }
         _ => return Err(Gap::Unknown),
     })
@@ -164,6 +180,9 @@ pub(super) fn split(site: Site) -> Rule<Vec<Shape>> {
             (0..count)
                 .map(|i| each.min(total.saturating_sub(each.saturating_mul(i))).into())
                 .collect()
+        }
+        (Ok(None), None) => {
+            vec![shape[axis].over(&count.into()).unwrap_or(Num::Unknown); count as usize]
         }
         _ => vec![Num::Unknown; count as usize],
     };

@@ -3,7 +3,12 @@
 //! It goes through the nodes once, in order, and so can follow a pass that is writing them. The
 //! values of small tensors are followed too, because shapes are computed from them. What it
 //! cannot tell stays unknown: it never guesses. Operations are read in their forms from opset 7 on.
+//!
+//! Only the inputs' types and fixed lengths are taken from the file. Axes that share a name may
+//! differ, and the shapes that it states for computed tensors may be left from another input size.
 
+mod control;
+mod einsum;
 mod layout;
 mod num;
 mod shapes;
@@ -14,6 +19,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+pub(crate) use self::einsum::{Equation, Label};
 pub(crate) use self::layout::{reshaped, slices};
 pub(crate) use self::num::{Num, Symbol};
 use crate::onnx::{Graph, Node, ValueInfo, Weight};
@@ -51,6 +57,11 @@ impl Fact {
         self.values.as_ref()?.iter().map(Num::float).collect()
     }
 
+    /// Its shape, if every length is known.
+    pub(crate) fn fixed_shape(&self) -> Option<Vec<usize>> {
+        self.shape.as_ref()?.iter().map(|dim| dim.int()?.try_into().ok()).collect()
+    }
+
     /// Whether it is known to have no elements.
     pub(crate) fn is_empty(&self) -> bool {
         self.shape.iter().flatten().any(|dim| dim.is(0))
@@ -86,7 +97,7 @@ pub(crate) enum Gap {
 
 pub(crate) type Rule<T> = Result<T, Gap>;
 
-fn known<T>(value: Option<T>) -> Rule<T> {
+pub(crate) fn known<T>(value: Option<T>) -> Rule<T> {
     value.ok_or(Gap::Unknown)
 }
 
@@ -97,39 +108,53 @@ pub(crate) struct Facts<'a> {
     tensors: HashMap<String, Fact>,
     /// The tensors that are weights or `Constant` nodes.
     constants: HashSet<String>,
-    /// What the graph says about computed tensors. It only fills in what no rule gives.
+    /// What the graph says about computed tensors. It fills in a type or a rank that no rule gives.
     declared: HashMap<String, ValueInfo>,
     /// The name of each symbol that has one.
     symbols: Rc<RefCell<Vec<Option<String>>>>,
+    /// The symbol of each name, if what the file states is believed.
+    named: Option<RefCell<HashMap<String, Symbol>>>,
 }
 
 impl<'a> Facts<'a> {
     /// Knows a graph's inputs and weights, and none of its nodes yet.
     pub(crate) fn start(graph: &Graph, outer: Option<&'a Facts<'a>>) -> Self {
-        let declared = graph.value_info.iter().chain(&graph.outputs);
-        let mut facts = Self {
-            outer,
-            tensors: HashMap::new(),
-            constants: HashSet::new(),
-            declared: declared.map(|value| (value.name.clone(), value.clone())).collect(),
-            symbols: outer.map(|outer| outer.symbols.clone()).unwrap_or_default(),
-        };
-        for input in &graph.inputs {
-            let fact = facts.of_declared(input);
-            facts.insert(&input.name, fact);
-        }
-        graph.weights.iter().for_each(|weight| facts.add_weight(weight));
+        let symbols = outer.map(|outer| outer.symbols.clone()).unwrap_or_default();
+        let mut facts = Self { outer, symbols, ..Self::default() };
+        facts.enter(graph, outer.is_some());
+        facts
+    }
+
+    /// The same, believing the names of axes and the shapes that the file states. That describes a
+    /// model as its author meant it, and is no ground for dropping or folding a node.
+    pub(crate) fn as_stated(graph: &Graph) -> Self {
+        let mut facts = Self { named: Some(RefCell::default()), ..Self::default() };
+        facts.enter(graph, false);
         facts
     }
 
     /// Knows all that can be known about a graph.
     pub(crate) fn of(graph: &Graph, outer: Option<&'a Facts<'a>>) -> Self {
-        let mut facts = Self::start(graph, outer);
+        Self::start(graph, outer).with_nodes(graph)
+    }
+
+    pub(crate) fn with_nodes(mut self, graph: &Graph) -> Self {
         for node in &graph.nodes {
             // The outputs of a node in conflict are unknown, which is all that matters here.
-            let _ = facts.add_node(node);
+            let _ = self.add_node(node);
         }
-        facts
+        self
+    }
+
+    /// Learns a graph's inputs and weights. No run checks the lengths of a subgraph's inputs.
+    pub(crate) fn enter(&mut self, graph: &Graph, is_subgraph: bool) {
+        let declared = graph.value_info.iter().chain(&graph.outputs);
+        self.declared.extend(declared.map(|value| (value.name.clone(), value.clone())));
+        for input in &graph.inputs {
+            let fact = self.of_declared(input, !is_subgraph);
+            self.insert(&input.name, fact);
+        }
+        graph.weights.iter().for_each(|weight| self.add_weight(weight));
     }
 
     pub(crate) fn get(&self, name: &str) -> &Fact {
@@ -152,18 +177,24 @@ impl<'a> Facts<'a> {
             return Ok(());
         }
         let (outputs, conflict) = match node.subgraphs().next() {
-            Some(_) => (self.control_flow(node), None),
+            Some(_) => (control::infer(self, node), None),
             None => self.site(node).infer(),
         };
+        // The rank of these follows the lengths, so the stated one may be stale.
+        let has_steady_rank = !matches!(node.standard_op(), "If" | "Squeeze");
         let mut outputs = outputs.into_iter();
         for name in &node.outputs {
             let mut fact = outputs.next().unwrap_or_else(|| UNKNOWN.clone());
             if let Some(declared) = self.declared.get(name) {
-                let declared = self.of_declared(declared);
                 if fact.data_type == DataType::Other {
-                    fact.data_type = declared.data_type;
+                    fact.data_type = declared.data_type();
                 }
-                fact.shape = fact.shape.or(declared.shape);
+                let is_believed = self.named.is_some();
+                if fact.shape.is_none() && (is_believed || has_steady_rank) {
+                    // Many files state an empty shape for one that is unknown.
+                    let stated = self.of_declared(declared, is_believed).shape;
+                    fact.shape = stated.filter(|shape| is_believed || !shape.is_empty());
+                }
             }
             self.insert(name, fact);
         }
@@ -174,14 +205,17 @@ impl<'a> Facts<'a> {
         Site { facts: self, node }
     }
 
-    /// The symbol of the axes that have this name.
+    /// A new symbol, unless names are believed and this one has a symbol already.
     pub(crate) fn symbol(&self, name: Option<&str>) -> Symbol {
-        let mut symbols = self.symbols.borrow_mut();
-        let found = name.and_then(|name| symbols.iter().position(|s| s.as_deref() == Some(name)));
-        found.unwrap_or_else(|| {
+        let fresh = || {
+            let mut symbols = self.symbols.borrow_mut();
             symbols.push(name.map(str::to_owned));
             symbols.len() - 1
-        })
+        };
+        match self.named.as_ref().zip(name) {
+            Some((named, name)) => *named.borrow_mut().entry(name.to_owned()).or_insert_with(fresh),
+            None => fresh(),
+        }
     }
 
     /// A tensor's shape, as a graph would declare it.
@@ -196,7 +230,7 @@ impl<'a> Facts<'a> {
         Some(self.get(name).shape.as_ref()?.iter().map(dim).collect())
     }
 
-    fn insert(&mut self, name: &str, mut fact: Fact) {
+    pub(crate) fn insert(&mut self, name: &str, mut fact: Fact) {
         if fact.rank().is_some_and(|rank| rank > MAX_RANK) {
             (fact.shape, fact.values) = (None, None);
         }
@@ -211,33 +245,15 @@ impl<'a> Facts<'a> {
         }
     }
 
-    fn of_declared(&self, value: &ValueInfo) -> Fact {
+    /// Without `lengths`, only the type and the rank are taken.
+    fn of_declared(&self, value: &ValueInfo, lengths: bool) -> Fact {
         let dim = |dim: Dim| match dim {
+            _ if !lengths => Num::Unknown,
             Dim::Fixed(length) => Num::from(length as i64),
             Dim::Dynamic(name) => Num::symbol(self.symbol(name.as_deref())),
         };
         let shape = value.shape().map(|shape| shape.into_iter().map(dim).collect());
         Fact { data_type: value.data_type(), shape, values: None }
-    }
-
-    fn control_flow(&self, node: &Node) -> Vec<Fact> {
-        let results = |graph: &Graph| -> Vec<Fact> {
-            let inner = Facts::of(graph, Some(self));
-            graph.outputs.iter().map(|output| inner.get(&output.name).clone()).collect()
-        };
-        let typed = |fact: &Fact| Fact { data_type: fact.data_type, ..UNKNOWN.clone() };
-        let either = |(a, b): (&Fact, &Fact)| {
-            let shapes = a.shape.as_ref().zip(b.shape.as_ref()).filter(|(x, y)| x.len() == y.len());
-            let dim = |(x, y): (&Num, &Num)| if x.same(y) { x.clone() } else { Num::Unknown };
-            Fact { shape: shapes.map(|(x, y)| x.iter().zip(y).map(dim).collect()), ..typed(a) }
-        };
-        match (node.standard_op(), &node.subgraphs().map(results).collect::<Vec<_>>()[..]) {
-            ("If", [a, b]) => a.iter().zip(b).map(either).collect(),
-            // The body's first output is its condition.
-            ("Loop", [body]) => body.iter().skip(1).map(typed).collect(),
-            ("Scan", [body]) => body.iter().map(typed).collect(),
-            _ => Vec::new(),
-        }
     }
 }
 
@@ -291,12 +307,12 @@ impl<'a> Site<'a> {
         Ok(order.iter().map(|&axis| axis as usize).collect())
     }
 
-    #[cfg(feature = "reference")]
     pub(crate) fn output_types(self) -> Vec<DataType> {
         (0..self.node.outputs.len()).map(|output| types::infer(self, output)).collect()
     }
 
-    fn infer(self) -> (Vec<Fact>, Option<String>) {
+    /// The facts of the outputs, and the reason if the inputs cannot go together.
+    pub(crate) fn infer(self) -> (Vec<Fact>, Option<String>) {
         let (shapes, conflict) = match shapes::infer(self) {
             Ok(shapes) => (shapes, None),
             Err(Gap::Unknown) => (Vec::new(), None),

@@ -1,6 +1,6 @@
 //! The shapes that computing operations give.
 
-use super::{Gap, Num, Rule, Shape, Site, known, layout};
+use super::{Gap, Num, Rule, Shape, Site, einsum, known, layout};
 use crate::info::show_shape;
 use crate::onnx::ops;
 
@@ -9,10 +9,11 @@ pub(super) fn infer(site: Site) -> Rule<Vec<Shape>> {
     let node = site.node;
     let shape = match node.standard_op() {
         "Dropout" => return Ok(vec![site.shape(0)?.to_vec(); 2]),
+        "DynamicQuantizeLinear" => return Ok(vec![site.shape(0)?.to_vec(), vec![], vec![]]),
         op if ops::is_unary(op) || ops::is_normalization(op) => site.shape(0)?.to_vec(),
         "CastLike" | "CumSum" | "DequantizeLinear" | "EyeLike" | "QuantizeLinear"
-        | "RandomNormalLike" | "RandomUniformLike" | "ReverseSequence" | "Scatter"
-        | "ScatterElements" | "ScatterND" | "Trilu" => site.shape(0)?.to_vec(),
+        | "RandomNormalLike" | "RandomUniformLike" | "ReverseSequence" | "RotaryEmbedding"
+        | "Scatter" | "ScatterElements" | "ScatterND" | "Trilu" => site.shape(0)?.to_vec(),
         // Before opset 7, the second input is stretched over the first by rules of its own.
         op if op == "PRelu" || node.int("broadcast") == Some(1) && op != "Gemm" => {
             site.shape(0)?.to_vec()
@@ -28,6 +29,15 @@ pub(super) fn infer(site: Site) -> Rule<Vec<Shape>> {
         op if ops::is_pooling(op) => return Ok(vec![pooling(site)?; 2]),
         "Gemm" => gemm(site)?,
         "MatMul" | "MatMulInteger" => matrix_product(site.shape(0)?, site.shape(1)?)?,
+        "QLinearMatMul" => matrix_product(site.shape(0)?, site.shape(3)?)?,
+        "Einsum" => einsum::infer(site)?,
+        "Attention" => attention(site)?,
+        "RoiAlign" => {
+            let size = |name| Num::from(node.int(name).unwrap_or(1));
+            let (boxes, channels) = known(site.shape(1)?.first().zip(site.shape(0)?.get(1)))?;
+            vec![boxes.clone(), channels.clone(), size("output_height"), size("output_width")]
+        }
+        "DeformConv" => convolution(site, 1)?,
         "Resize" | "Upsample" => resize(site)?,
         "TopK" => {
             let k = || site.input(1).values.as_ref()?.first().cloned();
@@ -221,11 +231,29 @@ fn resize(site: Site) -> Rule<Shape> {
     Ok(shape)
 }
 
+fn attention(site: Site) -> Rule<Shape> {
+    let (mut shape, width) = (site.shape(0)?.to_vec(), known(site.shape(2)?.last())?);
+    let heads = |name| Num::from(site.node.int(name));
+    *known(shape.last_mut())? = match site.shape(0)?.len() {
+        3 => known(width.over(&heads("kv_num_heads")))?.times(&heads("q_num_heads")),
+        _ => width.clone(),
+    };
+    Ok(shape)
+}
+
 fn recurrent(site: Site) -> Rule<Vec<Shape>> {
     let ([steps, batch, _], [directions, _, hidden]) = (site.shape(0)?, site.shape(2)?) else {
         return Err(Gap::Unknown);
     };
-    known((site.node.int("layout") != Some(1)).then_some(()))?;
+    if site.node.int("layout") == Some(1) {
+        let (batch, steps) = (steps, batch);
+        let state = vec![batch.clone(), directions.clone(), hidden.clone()];
+        return Ok(vec![
+            [&state[..1], std::slice::from_ref(steps), &state[1..]].concat(),
+            state.clone(),
+            state,
+        ]);
+    }
     let state = vec![directions.clone(), batch.clone(), hidden.clone()];
     Ok(vec![[vec![steps.clone()], state.clone()].concat(), state.clone(), state])
 }

@@ -123,6 +123,10 @@ impl Node {
         self
     }
 
+    pub(crate) fn subgraph(&self, name: &str) -> Option<&Graph> {
+        self.attribute(name)?.graph.as_deref()
+    }
+
     pub(crate) fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.iter().flat_map(|a| a.graph.as_deref().into_iter().chain(&a.graphs))
     }

@@ -28,7 +28,7 @@ impl ValueInfo {
         // Some exporters write -1 for a dynamic axis.
         let dim = |dim: &Dimension| match dim.value.map(usize::try_from) {
             Some(Ok(length)) => Dim::Fixed(length),
-            _ => Dim::Dynamic(dim.name.clone().filter(|name| !name.is_empty() && name != "?")),
+            _ => Dim::Dynamic(dim.name.clone().filter(|name| !is_placeholder(name))),
         };
         Some(self.tensor_type()?.shape.as_ref()?.dims.iter().map(dim).collect())
     }
@@ -57,6 +57,12 @@ impl ValueInfo {
     fn tensor_type_mut(&mut self) -> &mut TensorType {
         self.kind.get_or_insert_default().tensor.get_or_insert_default()
     }
+}
+
+/// Whether exporters give this name to any axis whose length they do not know.
+fn is_placeholder(name: &str) -> bool {
+    let words = ["any", "dyn", "dynamic", "nan", "none", "null", "undefined", "unk", "unknown"];
+    !name.contains(char::is_alphabetic) || words.iter().any(|word| name.eq_ignore_ascii_case(word))
 }
 
 impl Graph {

@@ -43,6 +43,10 @@ pub(crate) fn is_movement(op: &str) -> bool {
         | "Identity" | "Pad" | "Slice" | "SpaceToDepth" | "Split" | "Tile" | "Transpose" | "Trilu")
 }
 
+pub(crate) fn is_recurrent(op: &str) -> bool {
+    matches!(op, "GRU" | "LSTM" | "RNN")
+}
+
 pub(crate) fn is_pooling(op: &str) -> bool {
     matches!(op.trim_start_matches("Global"), "AveragePool" | "LpPool" | "MaxPool")
 }

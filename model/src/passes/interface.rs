@@ -62,7 +62,7 @@ impl Model {
                 declared.set_shape(shape.as_deref());
             }
             forget_shapes(&mut proto.graph);
-            let mut facts = Facts::start(&proto.graph, None);
+            let mut facts = Facts::as_stated(&proto.graph);
             for node in &proto.graph.nodes {
                 facts.add_node(node).map_err(|why| node.refusal("set the input shape", why))?;
             }
@@ -81,7 +81,7 @@ impl Model {
         }
         self.edit(|proto| {
             let graph = &mut proto.graph;
-            let facts = Facts::of(graph, None);
+            let facts = Facts::as_stated(graph).with_nodes(graph);
             let mut outputs: Vec<ValueInfo> = Vec::new();
             for name in names {
                 let name = find_tensor(graph, name)?;

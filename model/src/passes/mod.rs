@@ -9,6 +9,7 @@ pub(crate) mod interface;
 mod opset;
 pub(crate) mod order;
 pub(crate) mod rewrite;
+pub(crate) mod scopes;
 mod sigmoid;
 mod split_products;
 
@@ -21,10 +22,12 @@ use crate::onnx::ModelProto;
 use crate::{Model, Result};
 
 impl Model {
-    /// Runs `pass` on a copy whose nodes are in order, and takes that copy if all goes well.
+    /// Runs `pass` on a copy whose nodes are in order and whose tensors each have a name of their
+    /// own, and takes that copy if all goes well.
     pub(crate) fn edit<T>(&mut self, pass: impl FnOnce(&mut ModelProto) -> Result<T>) -> Result<T> {
         let mut proto = ModelProto::clone(&self.proto);
         order::sort(&mut proto.graph)?;
+        scopes::separate(&mut proto.graph);
         // Until version 4 of the format every weight had to be an input too, and no engine lets
         // a caller replace one.
         proto.graph.inputs = proto.graph.true_inputs().cloned().collect();

@@ -2,6 +2,7 @@
 
 mod barrier;
 mod bf16;
+mod operands;
 mod prepare;
 mod sigmoid;
 mod tract;
@@ -11,11 +12,13 @@ use std::sync::{Mutex, PoisonError};
 
 use self::tract::Plan;
 use crate::info::show_shape;
+use crate::passes::order::prune;
 use crate::{Dim, Error, Model, Result, Tensor, TensorInfo};
 
 /// Runs a [`Model`] on the CPU, to give the answers that an engine is compared with.
 ///
-/// The first run with each set of input shapes prepares the graph for them, and takes longer.
+/// The first run with each set of input shapes prepares the graph for them, and takes longer. So
+/// does a run with new values in an input that gives axes, sizes or a condition.
 ///
 /// ```
 /// use nvinfer_model::{DataType, GraphBuilder, Reference, Tensor};
@@ -32,16 +35,30 @@ use crate::{Dim, Error, Model, Result, Tensor, TensorInfo};
 pub struct Reference {
     model: Model,
     inputs: Vec<TensorInfo>,
-    /// The plan of the last run, and the input shapes that it is for.
-    last: Mutex<Option<(Vec<Vec<usize>>, Plan)>>,
+    /// For each input, whether axes, sizes or conditions are computed from its values.
+    operands: Vec<bool>,
+    /// The plan of the last run, and what it was made for.
+    last: Mutex<Option<(Vec<Premise>, Plan)>>,
+}
+
+/// What a plan takes an input to be.
+#[derive(PartialEq)]
+enum Premise {
+    Shape(Vec<usize>),
+    Values(Tensor),
 }
 
 impl Reference {
     /// Takes a model. Fails, naming them all, if it has operations that the reference lacks.
     pub fn new(model: &Model) -> Result<Self> {
-        let model = prepare::prepare(model)?;
+        let mut model = model.clone();
+        model.raise_opset()?;
+        let operands = model.edit(|proto| {
+            prune(&mut proto.graph);
+            Ok(operands::find(proto))
+        })?;
         tract::check_operations(&model.proto)?;
-        Ok(Self { inputs: model.inputs(), model, last: Mutex::new(None) })
+        Ok(Self { inputs: model.inputs(), model, operands, last: Mutex::new(None) })
     }
 
     /// Runs the model on one tensor for each input, and gives its outputs in the model's order.
@@ -50,20 +67,35 @@ impl Reference {
         inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
     ) -> Result<Vec<(String, Tensor)>> {
         let inputs = self.arrange(inputs)?;
-        let outputs = self.plan(&inputs)?.run(&inputs)?;
+        let outputs = self.plan(&inputs)?.run(&self.varying(&inputs))?;
         let names = self.model.proto.graph.outputs.iter().map(|output| output.name.clone());
         Ok(names.zip(outputs).collect())
     }
 
     fn plan(&self, inputs: &[&Tensor]) -> Result<Plan> {
-        let shapes: Vec<_> = inputs.iter().map(|input| input.shape().to_vec()).collect();
+        let premise = |(&input, &is_operand): (&&Tensor, &bool)| match operands::is_constant(
+            input, is_operand,
+        ) {
+            true => Premise::Values(input.clone()),
+            false => Premise::Shape(input.shape().to_vec()),
+        };
+        let premises: Vec<_> = inputs.iter().zip(&self.operands).map(premise).collect();
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, plan)) = last.as_ref().filter(|(known, _)| *known == shapes) {
+        if let Some((_, plan)) = last.as_ref().filter(|(known, _)| *known == premises) {
             return Ok(plan.clone());
         }
         *last = None;
-        let plan = Plan::new(&self.model, inputs)?;
-        Ok(last.insert((shapes, plan)).1.clone())
+        let model = prepare::prepare(&self.model, inputs, &self.operands)?;
+        let plan = Plan::new(&model, &self.varying(inputs))?;
+        Ok(last.insert((premises, plan)).1.clone())
+    }
+
+    /// The inputs that are no constants of the plan.
+    fn varying<'a>(&self, inputs: &[&'a Tensor]) -> Vec<&'a Tensor> {
+        let all = inputs.iter().copied().zip(self.operands.iter().copied());
+        all.filter(|&(input, is_operand)| !operands::is_constant(input, is_operand))
+            .map(|it| it.0)
+            .collect()
     }
 
     /// Puts the tensors in the model's order, and checks them against it.

@@ -9,6 +9,7 @@ use tract_onnx::prelude::{
     IntoTValue, TValue, TractResult, TypedRunnableModel,
 };
 
+use crate::lower::is_replaced_on_cpu;
 use crate::onnx::{ModelProto, Node};
 use crate::{DataType, Error, Model, Result, Tensor};
 
@@ -33,8 +34,13 @@ pub(super) fn check_operations(model: &ModelProto) -> Result<()> {
     super::bf16::register(&mut onnx);
     let names = onnx.op_register.0;
     let domains = ["", "ai.onnx", "ai.onnx.ml", "com.microsoft"];
-    let known =
-        |node: &Node| names.contains_key(&node.op) && domains.contains(&node.domain.as_str());
+    let is_function = |node: &Node| {
+        model.functions.iter().any(|it| (&it.domain, &it.name) == (&node.domain, &node.op))
+    };
+    let known = |node: &Node| {
+        let is_own = || names.contains_key(&node.op) && domains.contains(&node.domain.as_str());
+        is_function(node) || is_replaced_on_cpu(node).unwrap_or_else(is_own)
+    };
     let nodes = model.graph.with_subgraphs().into_iter().flat_map(|graph| &graph.nodes);
     let mut seen = BTreeSet::new();
     let missing: Vec<_> = nodes
@@ -53,6 +59,7 @@ pub(super) struct Plan(Arc<TypedRunnableModel>);
 
 impl Plan {
     pub(super) fn new(model: &Model, inputs: &[&Tensor]) -> Result<Self> {
+        check_operations(&model.proto)?;
         let bytes = model.to_onnx_bytes()?;
         guarded(|| {
             let mut onnx = tract_onnx::onnx().with_ignore_value_info(true);

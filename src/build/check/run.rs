@@ -3,9 +3,13 @@
 use super::report::Report;
 use super::{Check, Named, compare, samples};
 use crate::build::options::{Options, invalid};
-use crate::build::{Builder, Kind, prepare};
+use crate::build::prepare::{self, Reader};
+use crate::build::{Builder, Kind};
 use crate::model::Reference;
-use crate::{Context, Engine, Error, Model, Result, TensorInfo, TensorRt};
+use crate::{Context, Engine, Error, Model, Result, Target, TensorInfo, TensorRt};
+
+/// The reference lowers what it is given, so no parser's limits apply.
+const ON_CPU: Reader = Reader::Other(Target::ONNX);
 
 /// An engine, or a model on the CPU.
 pub(super) struct Runner {
@@ -72,7 +76,7 @@ impl Lab {
         if check.on_cpu && builder.options.dla.is_some() {
             return invalid("on_cpu", "the CPU cannot stand in for a DLA");
         }
-        let source = prepare::shaped(&check.model, &builder.options)?;
+        let (source, _) = prepare::shaped(&check.model, &builder.options, ON_CPU)?;
         let samples = samples::gather(&check.data, &source, &builder.options)?;
         // A missing GPU is reported before the reference, which may take long, is run.
         let trt =
@@ -88,6 +92,10 @@ impl Lab {
             return invalid("data", reason);
         }
         Ok(lab)
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.trt.map_or(ON_CPU, Reader::Loaded)
     }
 
     /// What gives the right answers for `model`, which is the source or has its inner tensors.
@@ -112,7 +120,7 @@ impl Lab {
         let mut settings = settings.resolved(Kind::Model(model))?.into_owned();
         // The CPU has no TF32 that products would have to be split for.
         settings.options.tf32 = true;
-        let prepared = prepare::prepare(model, &settings, None)?;
+        let prepared = prepare::prepare(model, &settings, ON_CPU)?;
         Runner::on_cpu(&prepared.model, prepared.kept.iter().map(ToString::to_string).collect())
     }
 

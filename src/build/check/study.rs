@@ -43,8 +43,8 @@ pub(super) struct Study {
 impl Study {
     pub fn new(lab: &mut Lab, report: &Report) -> Result<Self> {
         let (settings, _timings) = settle(lab)?;
-        let (source, can) = (&lab.check.model, lab.trt.map(|trt| trt.capabilities()));
-        let (model, rewritten) = fp32::in_fp32(source, &settings.options, can)?;
+        let source = &lab.check.model;
+        let (model, rewritten) = fp32::in_fp32(source, &settings.options, lab.reader())?;
         let shapes = lab.samples[0].iter().map(|(name, it)| (name.clone(), it.shape().to_vec()));
         let mut work = HashMap::<_, u64>::new();
         for node in cost::of(&model, source, &shapes.collect()) {
@@ -53,7 +53,7 @@ impl Study {
         }
         let mut layers = layers::of(&model, source)?;
         layers.retain(|layer| work.contains_key(&layer.name));
-        let half = fp32::half_options(&settings, lab.trt, [source, &model], &rewritten)?;
+        let half = fp32::half_options(&settings, lab.reader(), [source, &model], &rewritten)?;
         let plan = half.map(|half| model.plan_half(&half)).transpose()?.unwrap_or_default();
         let kept: HashSet<String> = plan.kept.into_iter().map(|node| node.name).collect();
 
@@ -222,7 +222,7 @@ fn settle(lab: &mut Lab) -> Result<(Builder, Option<TempDir>)> {
         folder = tempfile::tempdir().ok();
         settings.timing_cache = folder.as_ref().map(|folder| folder.path().join("timings"));
     }
-    if let Some(peaks) = fp32::measure(model, &settings, lab.trt)? {
+    if let Some(peaks) = fp32::measure(model, &settings, lab.reader())? {
         settings.options.fp32.samples = Some(Calibration::cache(Arc::unwrap_or_clone(peaks)));
     }
     if let Some(old) = settings.options.calibration().filter(|it| it.has_data()).cloned() {

@@ -12,11 +12,10 @@ pub(super) use constraints::configure;
 pub use fix::Fix;
 
 use super::options::{Options, invalid};
-use super::{Builder, Kind, int8, prepare};
+use super::prepare::{self, Reader};
+use super::{Builder, Kind, int8};
 use crate::model::{CalibrationCache, HalfOptions, KeepReason, KeptNode, Rewritten, layers};
-use crate::{
-    Calibration, CalibrationMethod, Calibrator, Capabilities, Model, Precision, Result, TensorRt,
-};
+use crate::{Calibration, CalibrationMethod, Calibrator, DataType, Model, Precision, Result};
 
 const PINS: &str = "keep_fp32";
 const SAMPLES: &str = "fp16_samples";
@@ -140,10 +139,12 @@ pub(super) fn pinned_nodes(
 pub(super) fn in_fp32(
     source: &Model,
     options: &Options,
-    can: Option<Capabilities>,
+    reader: Reader,
 ) -> Result<(Model, Vec<Rewritten>)> {
-    let mut model = prepare::shaped(source, options)?;
+    let (mut model, _) = prepare::shaped(source, options, reader)?;
+    let can = reader.trt().map(|trt| trt.capabilities());
     let rewritten = model.rewrite(&prepare::rewrites(options, can))?;
+    reader.lower(&mut model, options)?;
     Ok((model, rewritten))
 }
 
@@ -151,18 +152,18 @@ pub(super) fn in_fp32(
 pub(super) fn measure(
     source: &Model,
     settings: &Builder,
-    trt: Option<TensorRt>,
+    reader: Reader,
 ) -> Result<Option<Arc<CalibrationCache>>> {
     let Some(samples) = settings.options.fp32.samples.clone() else { return Ok(None) };
-    let (model, _) = in_fp32(source, &settings.options, trt.map(|trt| trt.capabilities()))?;
-    let settings = trt.into_iter().fold(settings.clone(), Builder::tensorrt);
+    let (model, _) = in_fp32(source, &settings.options, reader)?;
+    let settings = reader.trt().into_iter().fold(settings.clone(), Builder::tensorrt);
     int8::scales(&model, &settings, &samples.method(CalibrationMethod::MinMax)).map(Some)
 }
 
 /// What the pass is to be told about `model`, or `None` if the precision is FP32.
 pub(super) fn half_options(
     settings: &Builder,
-    trt: Option<TensorRt>,
+    reader: Reader,
     [source, model]: [&Model; 2],
     rewritten: &[Rewritten],
 ) -> Result<Option<HalfOptions>> {
@@ -171,11 +172,18 @@ pub(super) fn half_options(
         Precision::Bf16 => HalfOptions::bf16(),
         _ => HalfOptions::fp16(),
     };
-    for (tensor, scale) in measure(source, settings, trt)?.iter().flat_map(|all| all.scales()) {
+    for (tensor, scale) in measure(source, settings, reader)?.iter().flat_map(|all| all.scales()) {
         half = half.peak(tensor, scale * SCALE_STEPS);
     }
     let pinned = pinned_nodes(&settings.options, [source, model], rewritten)?;
     Ok(Some(pinned.into_iter().fold(half, HalfOptions::keep)))
+}
+
+/// The FP32 nodes of a model that has FP16 too. The builder's flag for that would reach them all.
+fn own_fp32(model: &Model) -> Result<Vec<KeptNode>> {
+    let all = layers::nodes(model).filter(|(_, operation)| *operation != "Constant");
+    let pinned = all.map(|(name, _)| name).fold(HalfOptions::fp16(), HalfOptions::keep);
+    Ok(model.plan_half(&pinned)?.kept)
 }
 
 /// Converts `model`, unless TensorRT is to be told by flags, and gives the nodes that stay in FP32.
@@ -183,13 +191,18 @@ pub(super) fn lower(
     model: &mut Model,
     source: &Model,
     settings: &Builder,
-    trt: Option<TensorRt>,
+    reader: Reader,
     rewritten: &[Rewritten],
 ) -> Result<Vec<KeptNode>> {
-    let Some(half) = half_options(settings, trt, [source, model], rewritten)? else {
-        return Ok(Vec::new());
+    let Some(half) = half_options(settings, reader, [source, model], rewritten)? else {
+        let needs_flag = reader.trt().is_some_and(|trt| !trt.capabilities().strong_typing);
+        return if needs_flag && model.uses(DataType::F16) {
+            own_fp32(model)
+        } else {
+            Ok(Vec::new())
+        };
     };
-    let by_flags = trt.is_some_and(|trt| trt.capabilities().precision_flags);
+    let by_flags = reader.trt().is_some_and(|trt| trt.capabilities().precision_flags);
     let mut kept =
         if by_flags { model.plan_half(&half)? } else { model.convert_to_half(&half)? }.kept;
     // TensorRT knows best which of its own layers and plugins have a 16-bit form.

@@ -11,9 +11,10 @@ pub(super) use explicit::scales;
 pub(super) use implicit::configure;
 
 use super::options::{Options, invalid};
-use super::{Builder, Kind, Source, compile, fp32, prepare};
+use super::prepare::{self, Reader};
+use super::{Builder, Kind, Source, compile, fp32};
 use crate::model::{CalibrationCache, Rewritten};
-use crate::{Calibration, Calibrator, Model, Precision, Result, Rewrite, TensorRt};
+use crate::{Calibration, Calibrator, Model, Precision, Result, Rewrite, Target, TensorRt};
 
 const OPTION: &str = "calibration";
 
@@ -54,7 +55,12 @@ pub(super) fn prepare(
     let Some(calibration) = options.calibration() else { return Ok(Vec::new()) };
     let implicit = options.is_implicit(calibration, false)?;
     match (calibration.is_in_model(), model.is_quantized()) {
-        (true, true) => return Ok(Vec::new()),
+        (true, true) => {
+            // Without the option, lowering would move these to floats.
+            let convolves = model.operations().any(|(_, operation)| operation.starts_with("Conv"));
+            trt.filter(|_| convolves).map_or(Ok(()), explicit::require_convolutions)?;
+            return Ok(Vec::new());
+        }
         (true, false) => {
             return invalid(OPTION, "the model has no Q/DQ nodes, so INT8 needs data or a cache");
         }
@@ -100,7 +106,8 @@ impl Builder {
             if model.is_quantized() {
                 return invalid(OPTION, "the model has Q/DQ nodes already");
             }
-            let mut model = prepare::shaped(model, &self.options)?;
+            let reader = self.trt.map_or(Reader::Other(Target::ONNX), Reader::Loaded);
+            let (mut model, _) = prepare::shaped(model, &self.options, reader)?;
             fold(&mut model, &self.options)?;
             return explicit::scales(&model, self, calibration).map(Arc::unwrap_or_clone);
         }

@@ -97,7 +97,9 @@ pub use weights::Weights;
 pub use window::{PaddingMode, Pooling, Window};
 
 use super::onnx::Parsed;
+use super::options::Options;
 use super::options::invalid;
+use super::prepare::Reader;
 use crate::{DataType, Model, Result, Tensor};
 
 /// A lifetime that can neither grow nor shrink, so that no other is taken for it.
@@ -187,7 +189,8 @@ impl<'n, 'w> Network<'n, 'w> {
             return invalid("parse", "the network is not empty: parse first, and then add to it");
         }
         let mut model = model.clone();
-        model.raise_opset()?;
+        let notes = Reader::Loaded(self.raw.trt).lower(&mut model, &Options::default())?;
+        notes.iter().for_each(|note| log::warn!("{note}"));
         if self.raw.trt.capabilities().compiles_at_run_time {
             model.protect_biases()?;
         }

@@ -4,7 +4,10 @@
 //! is given the place where they lie. A node is accepted only by a rule which shows that it treats
 //! them apart, so an operation that has no rule is refused.
 
+mod probe;
+mod repeat;
 mod rules;
+mod sequences;
 mod sizes;
 
 use std::collections::{HashMap, HashSet};
@@ -12,10 +15,10 @@ use std::collections::{HashMap, HashSet};
 use super::editor::{Editor, names_of};
 use super::interface::{declare_outputs, forget_shapes};
 use super::order::prune;
-use crate::infer::{Gap, Num, Rule, Site, Symbol};
+use crate::infer::{Facts, Gap, Num, Rule, Site, Symbol};
 use crate::names::Names;
-use crate::onnx::{Graph, Node, ops};
-use crate::{DataType, Dim, Error, Model, Result, TensorInfo};
+use crate::onnx::{Graph, Node, ValueInfo, Weight, ops};
+use crate::{DataType, Dim, Error, Model, Result, Target, TensorInfo};
 
 const ACTION: &str = "make the batch size dynamic";
 
@@ -24,16 +27,61 @@ impl Model {
     ///
     /// Constants that spell out the old batch size are rewritten, and the opset is raised. If some
     /// node would mix samples, or cannot be shown not to, the error names it. Outputs that do not
-    /// depend on the inputs' values keep their shapes. A model whose first input is already
-    /// dynamic in axis 0 is left alone.
+    /// depend on the inputs' values keep their shapes.
+    ///
+    /// A model whose first input is already dynamic in axis 0 is changed only if it is fixed further
+    /// in, so that a batch fails or loses its axis, and only if that can be mended.
     pub fn make_batch_dynamic(&mut self) -> Result<()> {
-        let Some(size) = fixed_batch_size(&self.inputs())? else { return Ok(()) };
-        let mut model = self.clone();
-        model.raise_opset()?;
-        model.edit(|proto| rewrite(&mut proto.graph, size))?;
-        *self = model;
+        match fixed_batch_size(&self.inputs())? {
+            Some(size) => *self = self.batched(size)?,
+            None => {
+                let sizes = self.clone().edit(|proto| Ok(probe::sizes_inside(&mut proto.graph)))?;
+                if let Some(mended) = sizes.into_iter().find_map(|size| self.batched(size).ok()) {
+                    *self = mended;
+                }
+            }
+        }
         Ok(())
     }
+
+    /// Tries the graph as it is, whose shapes then still follow its inputs. If that fails, it tries
+    /// again with functions inlined and with all that is known at the old size folded.
+    fn batched(&self, size: i64) -> Result<Model> {
+        let mut model = self.clone();
+        model.raise_opset()?;
+        let inputs = model.inputs();
+        let Err(error) = model.edit(|proto| rewrite(&mut proto.graph, size, &inputs)) else {
+            return Ok(model);
+        };
+        let reaches_data = model.edit(|proto| {
+            forget_shapes(&mut proto.graph);
+            set_batch(&mut proto.graph, &inputs, &Dim::from(probe::AXIS));
+            let reaches_data = probe::size_reaches_data(&proto.graph);
+            set_batch(&mut proto.graph, &inputs, &Dim::Fixed(size as usize));
+            Ok(reaches_data)
+        })?;
+        if reaches_data || model.lower(Target::ONNX).is_err() {
+            return Err(error);
+        }
+        model.edit(|proto| rewrite(&mut proto.graph, size, &inputs))?;
+        Ok(model)
+    }
+}
+
+/// The first axis of the first input that has one.
+fn leading_axis(inputs: &[TensorInfo]) -> Option<&Dim> {
+    inputs.iter().find_map(|input| input.shape()?.first())
+}
+
+/// Gives `batch` to each input that had the batch axis as one of `inputs`, and gives their names.
+fn set_batch(graph: &mut Graph, inputs: &[TensorInfo], batch: &Dim) -> Vec<String> {
+    let old = leading_axis(inputs).and_then(Dim::fixed);
+    let set = |(declared, input): (&mut ValueInfo, &TensorInfo)| {
+        let (_, rest) = input.shape()?.split_first().filter(|(first, _)| first.fixed() == old)?;
+        declared.set_shape(Some(&[std::slice::from_ref(batch), rest].concat()));
+        Some(declared.name.clone())
+    };
+    graph.inputs.iter_mut().zip(inputs).filter_map(set).collect()
 }
 
 fn fixed_batch_size(inputs: &[TensorInfo]) -> Result<Option<i64>> {
@@ -58,30 +106,33 @@ fn fixed_batch_size(inputs: &[TensorInfo]) -> Result<Option<i64>> {
     size.map(|size| Some(size as i64)).ok_or_else(none)
 }
 
-fn rewrite(graph: &mut Graph, size: i64) -> Result<()> {
+/// `inputs` are those that the model had at first.
+fn rewrite(graph: &mut Graph, size: i64, inputs: &[TensorInfo]) -> Result<()> {
     prune(graph);
     forget_shapes(graph);
     let mut taken = Names::default();
-    for dim in graph.inputs.iter().flat_map(|input| input.shape()).flatten() {
+    for dim in inputs.iter().filter_map(|input| input.shape()?.get(1..)).flatten() {
         taken.reserve(&dim.to_string());
     }
-    let axis_name = taken.fresh("batch");
-    let (mut samples, mut source) = (HashMap::new(), None);
-    for input in &mut graph.inputs {
-        if let Some(mut shape) = input.shape().filter(|shape| !shape.is_empty()) {
-            shape[0] = Dim::from(axis_name.as_str());
-            input.set_shape(Some(&shape));
-            samples.insert(input.name.clone(), Place::outermost(0));
-            source.get_or_insert(input.name.clone());
-        }
-    }
+    let was_dynamic = matches!(leading_axis(inputs), Some(Dim::Dynamic(_)));
+    let axis_name = taken.fresh(match leading_axis(inputs) {
+        Some(Dim::Dynamic(Some(name))) => name,
+        _ => "batch",
+    });
+    let batched = set_batch(graph, inputs, &Dim::from(axis_name.as_str()));
+    let source = batched.first().cloned().unwrap_or_default();
+    let samples = batched.into_iter().map(|name| (name, Place::outermost(0))).collect();
     let outputs: HashSet<String> = graph.outputs.iter().map(|o| o.name.clone()).collect();
-    let mut names = names_of(graph);
-    let (editor, nodes) = Editor::new(graph, &mut names, None);
+    let weights =
+        graph.weights.iter().map(|weight| (weight.name.clone(), weight.clone())).collect();
+    // The names of the other axes only help to find the samples, and TensorRT enforces them.
+    let (facts, mut names) = (Facts::as_stated(graph), names_of(graph));
+    let (mut editor, nodes) = Editor::new(graph, &mut names, None);
+    editor.facts = facts;
     let symbol = editor.facts.symbol(Some(&axis_name));
-    let source = source.unwrap_or_default();
-    let sizes = HashSet::new();
-    let mut walk = Walk { editor, symbol, size, samples, sizes, source, measured: None };
+    let (sizes, measured) = (HashSet::new(), None);
+    let mut walk =
+        Walk { editor, symbol, size, was_dynamic, weights, samples, sizes, source, measured };
     for node in nodes {
         let named = Node::new(&node.op, node.label(), &[], &[]);
         walk.visit(node, &outputs).map_err(|gap| match gap {
@@ -93,7 +144,7 @@ fn rewrite(graph: &mut Graph, size: i64) -> Result<()> {
     }
     drop(walk);
     prune(graph);
-    let facts = crate::infer::Facts::of(graph, None);
+    let facts = Facts::as_stated(graph).with_nodes(graph);
     declare_outputs(graph, &facts);
     Ok(())
 }
@@ -131,6 +182,9 @@ struct Walk<'a> {
     /// The new batch size, and the old one.
     symbol: Symbol,
     size: i64,
+    /// Whether the inputs were dynamic already, so that a node may mean what it says of the batch.
+    was_dynamic: bool,
+    weights: HashMap<String, Weight>,
     /// The tensors that hold samples.
     samples: HashMap<String, Place>,
     /// The small tensors, such as shapes, in whose values the batch size occurs. A tensor that is
@@ -154,9 +208,10 @@ impl Walk<'_> {
             _ if !has_samples => None,
             _ => Some(self.apply_rule(&mut node)?),
         };
-        let outputs: Vec<String> = node.outputs.iter().filter(|o| !o.is_empty()).cloned().collect();
+        let is_batch_first = node.int("layout") == Some(1);
+        let outputs = node.outputs.clone().into_iter().enumerate().filter(|(_, o)| !o.is_empty());
         self.editor.push(node);
-        for name in outputs.into_iter().filter(|_| has_samples || has_sizes) {
+        for (index, name) in outputs.filter(|_| has_samples || has_sizes) {
             let is_output = graph_outputs.contains(&name);
             let fact = self.editor.facts.get(&name);
             let Some(place) = &place else {
@@ -175,6 +230,9 @@ impl Walk<'_> {
                 }
                 continue;
             };
+            // A recurrent layer's states lack the axis of time that its first output has.
+            let is_state = index > 0 && ops::is_recurrent(&op) && !is_batch_first;
+            let place = &place.at(place.axis - usize::from(is_state));
             // Inference knows nothing of the rules, and must agree with them.
             let mut dims = fact.shape.as_ref().ok_or(Gap::Unknown)?.iter().enumerate();
             let agrees = dims.len() > place.axis

@@ -1,11 +1,12 @@
 //! For each operation, where its output's samples lie, if it keeps them apart.
 
 use super::{MIXES, Place, READS_SIZE, Walk, refuse, require};
-use crate::infer::{self, Gap, Num, Rule};
+use crate::infer::{self, Gap, Num, Rule, known};
 use crate::onnx::{Node, ops};
 
-const MISALIGNED: &str = "combines tensors whose samples do not line up";
-const FIXED: &str = "combines the samples with a tensor that has a fixed length along their axis";
+pub(super) const MISALIGNED: &str = "combines tensors whose samples do not line up";
+pub(super) const FIXED: &str =
+    "combines the samples with a tensor that has a fixed length along their axis";
 
 impl Walk<'_> {
     /// For a node that reads samples. It may change the node, and add others before it.
@@ -27,8 +28,13 @@ impl Walk<'_> {
             "Concat" => self.concat(node),
             "Gather" => self.gather(node),
             "MatMul" | "MatMulInteger" => self.matrix_product(node),
-            "GatherElements" | "GridSample" => {
-                let place = self.aligned(node, [0, 1])?;
+            "Einsum" => self.einsum(node),
+            "GatherND" => self.gather_blocks(node),
+            "ScatterND" => self.scatter_blocks(node),
+            "Attention" | "RotaryEmbedding" => self.attention(node),
+            op if ops::is_recurrent(op) => self.recurrent(node),
+            "GatherElements" | "GridSample" | "ScatterElements" => {
+                let place = self.aligned(node, 0..node.inputs.len())?;
                 let across = if op == "GridSample" {
                     place.axis != 0
                 } else {
@@ -126,57 +132,81 @@ impl Walk<'_> {
     }
 
     /// The one place of the samples in these inputs, whose axes are matched from the front.
-    fn aligned(&self, node: &Node, inputs: impl IntoIterator<Item = usize>) -> Rule<Place> {
-        let mut found: Option<(Place, &Num)> = None;
-        for input in inputs {
-            let Some(place) = self.place(node, input) else { return refuse(FIXED) };
-            let length = &self.site(node).shape(input)?[place.axis];
-            let (first, first_length) = found.get_or_insert((place.clone(), length));
-            let same = first.axis == place.axis && first.outer.same(&place.outer);
-            require(same && first_length.same(length), MISALIGNED)?;
-        }
-        Ok(found.ok_or(Gap::Unknown)?.0)
+    pub(super) fn aligned(
+        &mut self,
+        node: &mut Node,
+        inputs: impl IntoIterator<Item = usize>,
+    ) -> Rule<Place> {
+        let inputs: Vec<usize> = inputs.into_iter().filter(|&i| node.input(i).is_some()).collect();
+        let found = inputs.iter().find_map(|&input| Some((input, self.place(node, input)?)));
+        let Some((first, place)) = found else { return refuse(MIXES) };
+        let length = self.site(node).shape(first)?[place.axis].clone();
+        inputs.into_iter().try_for_each(|input| self.line_up(node, input, &place, &length))?;
+        Ok(place)
     }
 
-    fn broadcast(&self, node: &Node) -> Rule<Place> {
-        let site = self.site(node);
-        let shapes = (0..node.inputs.len()).map(|i| site.shape(i)).collect::<Rule<Vec<_>>>()?;
-        let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
-        let place = |input: usize| {
-            let place = self.place(node, input)?;
-            Some((place.at(place.axis + rank - shapes[input].len()), &shapes[input][place.axis]))
-        };
-        let (first, length) = (0..shapes.len()).find_map(place).ok_or(Gap::Unknown)?;
-        for (input, shape) in shapes.iter().enumerate() {
-            if let Some((other, other_length)) = place(input) {
-                let same = other.axis == first.axis && other.outer.same(&first.outer);
-                require(same && other_length.same(length), MISALIGNED)?;
-            } else {
-                let dim = shape.iter().rev().nth(rank - 1 - first.axis);
-                require(dim.is_none_or(|dim| dim.is(1)), FIXED)?;
+    /// The same for inputs whose axes are matched from the back, and that may be broadcast.
+    pub(super) fn broadcast(&mut self, node: &mut Node) -> Rule<Place> {
+        let ranks = (0..node.inputs.len()).map(|input| Ok(self.site(node).shape(input)?.len()));
+        let ranks = ranks.collect::<Rule<Vec<_>>>()?;
+        let found = (0..ranks.len()).find_map(|input| Some((input, self.place(node, input)?)));
+        let (first, place) = found.ok_or(Gap::Unknown)?;
+        let (length, after) =
+            (self.site(node).shape(first)?[place.axis].clone(), ranks[first] - place.axis);
+        for (input, rank) in ranks.iter().enumerate() {
+            let is_shared = self.place(node, input).is_none();
+            match rank.checked_sub(after) {
+                Some(axis) if is_shared && self.site(node).shape(input)?[axis].is(1) => {}
+                Some(axis) => self.line_up(node, input, &place.at(axis), &length)?,
+                None => require(is_shared, MISALIGNED)?,
             }
         }
-        Ok(first)
+        Ok(place.at(ranks.into_iter().max().unwrap_or(after) - after))
     }
 
     fn concat(&mut self, node: &mut Node) -> Rule<Place> {
-        let count = node.inputs.len();
-        let (first, place) =
-            (0..count).find_map(|i| Some((i, self.place(node, i)?))).ok_or(Gap::Unknown)?;
-        require(self.site(node).axis(1)? != place.axis, MIXES)?;
-        let length = self.site(node).shape(first)?[place.axis].clone();
-        let (with_samples, shared): (Vec<_>, Vec<_>) =
-            (0..count).partition(|&i| self.place(node, i).is_some());
-        // A constant part, such as a transformer's class token, is repeated for each sample.
-        for input in shared {
-            let shape = self.site(node).shape(input)?;
-            require(shape.get(place.axis).is_some_and(|dim| dim.is(1)), FIXED)?;
-            let (base, ones) = (node.label().to_owned(), vec![1; shape.len()]);
-            let ones = self.editor.ints(&base, "ones", &ones);
-            let target = self.with_length(&base, &ones, place.axis, &length)?;
-            node.inputs[input] = self.editor.op(&base, "Expand", &[&node.inputs[input], &target]);
+        let axis = self.site(node).axis(1)?;
+        let crosses =
+            (0..node.inputs.len()).any(|i| self.place(node, i).is_some_and(|it| it.axis == axis));
+        require(!crosses, MIXES)?;
+        self.aligned(node, 0..node.inputs.len())
+    }
+
+    fn gather_blocks(&mut self, node: &mut Node) -> Rule<Place> {
+        let (indices, shared) =
+            (self.site(node).shape(1)?, node.int("batch_dims").unwrap_or(0) as usize);
+        let (depth, rows) = (known(indices.last().and_then(Num::int))? as usize, indices.len() - 1);
+        match (self.place(node, 0), self.place(node, 1)) {
+            (Some(place), _) | (_, Some(place)) if place.axis < shared => {
+                self.aligned(node, [0, 1])
+            }
+            (None, Some(place)) if place.axis < rows => Ok(place),
+            (Some(place), None) if place.axis >= shared + depth => {
+                Ok(place.at(place.axis - shared - depth + rows))
+            }
+            (Some(_), _) if shared == 0 => {
+                self.drop_batch_coordinate(node)?;
+                node.set("batch_dims", 1);
+                self.aligned(node, [0, 1])
+            }
+            _ => refuse(MIXES),
         }
-        self.aligned(node, with_samples)
+    }
+
+    fn scatter_blocks(&mut self, node: &mut Node) -> Rule<Place> {
+        let indices = self.site(node).shape(1)?;
+        let (depth, rows) = (known(indices.last().and_then(Num::int))? as usize, indices.len() - 1);
+        match (self.place(node, 0), self.place(node, 1)) {
+            (Some(place), None) if place.axis >= depth => {
+                let length = self.site(node).shape(0)?[place.axis].clone();
+                self.line_up(node, 2, &place.at(place.axis - depth + rows), &length).map(|()| place)
+            }
+            _ => {
+                self.drop_batch_coordinate(node)?;
+                let place = self.aligned(node, 0..3)?;
+                self.add_batch_coordinate(node).map(|()| place)
+            }
+        }
     }
 
     fn gather(&self, node: &Node) -> Rule<Place> {
@@ -199,14 +229,15 @@ impl Walk<'_> {
         Ok(place.at(0))
     }
 
-    fn matrix_product(&self, node: &Node) -> Rule<Place> {
+    fn matrix_product(&mut self, node: &mut Node) -> Rule<Place> {
         require((2..node.inputs.len()).all(|i| self.place(node, i).is_none()), MIXES)?;
         let (a, b) = (self.site(node).shape(0)?.len(), self.site(node).shape(1)?.len());
         let stacked = |input, rank| self.place(node, input).is_none_or(|p| p.axis + 2 < rank);
+        let are_stacked = stacked(0, a) && stacked(1, b);
         match (self.place(node, 0), self.place(node, 1)) {
             (Some(place), None) if b == 1 && place.axis + 1 < a => Ok(place),
             _ if a < 2 || b < 2 => refuse(MIXES),
-            _ if stacked(0, a) && stacked(1, b) => self.broadcast(node),
+            _ if are_stacked => self.broadcast(node),
             (Some(rows), None) if rows.axis == a - 2 => Ok(rows.at(a.max(b) - 2)),
             (None, Some(columns)) if columns.axis == b - 1 => Ok(columns.at(a.max(b) - 1)),
             _ => refuse(MIXES),

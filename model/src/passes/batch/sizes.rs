@@ -68,7 +68,7 @@ impl Walk<'_> {
     }
 
     /// A tensor whose one element is the batch size.
-    fn batch_size(&mut self) -> String {
+    pub(super) fn batch_size(&mut self) -> String {
         if self.measured.is_none() {
             let shape = self.editor.op(&self.source, "Shape", &[&self.source]);
             let first = self.editor.ints(&self.source, "batch_axis", &[0]);
@@ -221,7 +221,7 @@ impl Walk<'_> {
         };
         let old = self.old(&length).int().ok_or(Gap::Unknown)?;
         let whole = slices[index].step.is(1) && slices[index].range(old) == Some((0, old));
-        require(whole, "takes only some of the samples")?;
+        require(whole && !self.was_dynamic, "takes only some of the samples")?;
         // The bounds may be 32 bits wide, and must all be alike.
         for input in 1..node.inputs.len() {
             if self.site(node).input(input).data_type == crate::DataType::I32 {

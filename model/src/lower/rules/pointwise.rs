@@ -1,0 +1,172 @@
+//! Activations, and other operations on single elements.
+
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
+
+use crate::DataType;
+use crate::lower::emit::{Call, Value, obstacle};
+use crate::lower::form::Outputs;
+
+/// A formula whose steps may overflow, or round too much, in 16 bits.
+fn in_fp32<'w>(call: &Call<'w>, formula: impl FnOnce(Value<'w>) -> Value<'w>) -> Outputs<'w> {
+    let x = call.input(0);
+    Ok(formula(x.widened()).cast(x.data_type()).into())
+}
+
+/// In the order in which PyTorch writes it, since that is the pattern that TensorRT fuses.
+pub fn gelu<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let x = call.input(0);
+    let curve = match call.text("approximate", "none") {
+        "tanh" => ((x + x * (x * x) * 0.044715) * (2.0 / PI).sqrt()).unary("Tanh"),
+        _ => (x / FRAC_1_SQRT_2.recip()).unary("Erf"),
+    };
+    Ok((x * (curve + 1.0) * 0.5).into())
+}
+
+pub fn mish<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let x = call.input(0);
+    Ok((x * x.unary("Softplus").unary("Tanh")).into())
+}
+
+pub fn hard_swish<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let x = call.input(0);
+    let gate = call.walk.op("HardSigmoid", &[x]).with("alpha", 1.0 / 6.0).with("beta", 0.5);
+    Ok((x * gate.one()).into())
+}
+
+pub fn swish<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let (x, usual) = (call.input(0), if call.op() == "QuickGelu" { 1.702 } else { 1.0 });
+    let alpha = call.float("alpha", usual);
+    Ok((x * if alpha == 1.0 { x } else { x * alpha }.unary("Sigmoid")).into())
+}
+
+/// `GeGLU` and `SwiGLU`.
+pub fn gated<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let gate = if call.op() == "GeGLU" { "Gelu" } else { "Swish" };
+    Ok((call.again_as(gate, &[call.input(0)]).one() * call.input(1)).into())
+}
+
+pub fn celu<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let alpha = call.float("alpha", 1.0);
+    in_fp32(call, |x| {
+        x.binary("Max", 0.0) + (((x / alpha).unary("Exp") - 1.0) * alpha).binary("Min", 0.0)
+    })
+}
+
+/// tract takes the exponential first, which overflows.
+pub fn softplus<'w>(call: &Call<'w>) -> Outputs<'w> {
+    in_fp32(call, |x| x.binary("Max", 0.0) + (-x.unary("Abs")).unary("Exp").unary("Log1p"))
+}
+
+/// `Log1p`, corrected for the rounding of `1 + x`.
+pub fn log_of_one_plus<'w>(call: &Call<'w>) -> Outputs<'w> {
+    in_fp32(call, |x| {
+        let sum = x + 1.0;
+        let (plain, kept) = (sum.unary("Log"), sum - 1.0);
+        let corrected = kept.binary("Equal", x).select(plain, plain * (x / kept));
+        kept.binary("Equal", 0.0).select(x, corrected)
+    })
+}
+
+/// `Expm1`, through a `tanh` where the subtraction would cancel.
+pub fn exp_minus_one<'w>(call: &Call<'w>) -> Outputs<'w> {
+    in_fp32(call, |x| {
+        let power = x.unary("Exp");
+        let near_zero = (x * 0.5).unary("Tanh") * (power + 1.0);
+        x.unary("Abs").binary("Less", 0.5).select(near_zero, power - 1.0)
+    })
+}
+
+pub fn shrink<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let (x, bias, limit) = (call.input(0), call.float("bias", 0.0), call.float("lambd", 0.5));
+    let above = x.binary("Greater", limit).select(x - bias, 0.0);
+    Ok(x.binary("Less", -limit).select(x + bias, above).into())
+}
+
+pub fn is_infinite<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let x = call.input(0);
+    Ok(match ["detect_negative", "detect_positive"].map(|name| call.int(name, 1) != 0) {
+        [true, true] => x.unary("Abs").binary("Equal", f64::INFINITY),
+        [true, false] => x.binary("Equal", f64::NEG_INFINITY),
+        [false, true] => x.binary("Equal", f64::INFINITY),
+        [false, false] => x.binary("Less", x),
+    }
+    .into())
+}
+
+pub fn exclusive_or<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let (a, b) = (call.input(0), call.input(1));
+    Ok(a.binary("Or", b).binary("And", a.binary("And", b).unary("Not")).into())
+}
+
+pub fn modulo<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let (a, b) = (call.input(0).widened(), call.input(1).widened());
+    let mut quotient = a / b;
+    if a.data_type().is_float() {
+        quotient = quotient.unary("Abs").unary("Floor") * quotient.unary("Sign");
+    }
+    let mut rest = a - quotient * b;
+    // So far it has the sign of the dividend, and without `fmod` it takes that of the divisor.
+    if !call.flag("fmod") {
+        let opposed = |x: Value<'w>, y: Value<'w>| {
+            x.binary("Less", 0.0).binary("And", y.binary("Greater", 0.0))
+        };
+        rest = opposed(rest, b).binary("Or", opposed(b, rest)).select(rest + b, rest);
+    }
+    Ok(rest.cast(call.input(0).data_type()).into())
+}
+
+pub fn cast_like<'w>(call: &Call<'w>) -> Outputs<'w> {
+    match call.input(1).data_type() {
+        DataType::Other => obstacle("casts to a type that is not known in advance"),
+        to => Ok(call.again_as("Cast", &[call.input(0)]).with("to", to).all()),
+    }
+}
+
+pub fn bernoulli<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let chances = call.input(0);
+    let draws = call.again_as("RandomUniformLike", &[chances]).without(&["dtype"]).one();
+    Ok(draws.binary("Less", chances).cast(call.infer(|site| site.output_types())[0]).into())
+}
+
+/// `Clip`, `Relu`, `Abs` and `Sign`, from maxima and minima.
+pub fn by_extremes<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let x = call.input(0);
+    Ok(match call.op() {
+        "Relu" => x.binary("Max", 0.0),
+        "Abs" => x.binary("Max", x.like(0.0) - x),
+        "Sign" => x.clamp(-1.0, 1.0),
+        _ => {
+            let x = call.optional(1).map_or(x, |low| x.binary("Max", low));
+            call.optional(2).map_or(x, |high| x.binary("Min", high))
+        }
+    }
+    .into())
+}
+
+pub fn is_training(call: &Call) -> bool {
+    call.optional(2).is_some_and(|mode| !matches!(mode.int(), Ok(0)))
+        && call.input(1).fact(|ratio| ratio.floats() != Some(vec![0.0]))
+}
+
+/// Outside training it passes everything on, and its mask is wholly set.
+pub fn dropout<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let x = call.input(0);
+    Ok(vec![x, call.walk.int(1).cast(DataType::Bool).expand(x.shape())])
+}
+
+pub fn gemm<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let turned = |index, flag| {
+        let operand: Value = call.input(index);
+        if call.flag(flag) { operand.transpose(&[1, 0]) } else { operand }
+    };
+    let scaled = |x: Value<'w>, name| match call.float(name, 1.0) {
+        1.0 => x,
+        factor if x.data_type().is_integer() => {
+            (x.cast(DataType::F64) * factor).cast(x.data_type())
+        }
+        factor => x * factor,
+    };
+    let product = scaled(turned(0, "transA").binary("MatMul", turned(1, "transB")), "alpha");
+    let bias = call.optional(2).filter(|_| call.float("beta", 1.0) != 0.0);
+    Ok(product.plus(bias.map(|bias| scaled(bias, "beta"))).into())
+}
