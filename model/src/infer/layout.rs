@@ -51,6 +51,20 @@ pub(super) fn infer(site: Site) -> Rule<Shape> {
             let skipped = known(depth.int())?.saturating_add(node.int("batch_dims").unwrap_or(0));
             [places, known(site.shape(0)?.get(skipped as usize..))?].concat()
         }
+        "CenterCropPad" => {
+            let mut shape = site.shape(0)?.to_vec();
+            site.axes(usize::MAX)?
+                .into_iter()
+                .zip(operand(site, 1)?)
+                .for_each(|(axis, size)| shape[axis] = size);
+            shape
+        }
+        "AffineGrid" => match &operand(site, 1)?[..] {
+            [batch, _, sizes @ ..] => {
+                [std::slice::from_ref(batch), sizes, &[(sizes.len() as i64).into()]].concat()
+            }
+            _ => return Err(Gap::Unknown),
+        },
         "OneHot" => {
             let mut shape = site.shape(0)?.to_vec();
             let depth = site.input(1).values.as_ref().and_then(|values| values.first().cloned());

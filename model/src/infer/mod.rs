@@ -19,6 +19,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+pub(crate) use self::control::body_inputs;
 pub(crate) use self::einsum::{Equation, Label};
 pub(crate) use self::layout::{reshaped, slices};
 pub(crate) use self::num::{Num, Symbol};
@@ -157,6 +158,13 @@ impl<'a> Facts<'a> {
         graph.weights.iter().for_each(|weight| self.add_weight(weight));
     }
 
+    /// Adds to what a subgraph declares of its inputs.
+    pub(crate) fn assume(&mut self, graph: &Graph, inputs: &[Fact]) {
+        for (input, fact) in graph.inputs.iter().zip(inputs).filter(|(_, it)| it.shape.is_some()) {
+            self.insert(&input.name, fact.clone());
+        }
+    }
+
     pub(crate) fn get(&self, name: &str) -> &Fact {
         self.tensors.get(name).or_else(|| Some(self.outer?.get(name))).unwrap_or(&UNKNOWN)
     }
@@ -230,7 +238,7 @@ impl<'a> Facts<'a> {
         Some(self.get(name).shape.as_ref()?.iter().map(dim).collect())
     }
 
-    pub(crate) fn insert(&mut self, name: &str, mut fact: Fact) {
+    fn insert(&mut self, name: &str, mut fact: Fact) {
         if fact.rank().is_some_and(|rank| rank > MAX_RANK) {
             (fact.shape, fact.values) = (None, None);
         }

@@ -6,10 +6,10 @@ use super::emit::{Call, Value, obstacle};
 use super::form::{Form, Outputs, form};
 use super::target::RTX;
 use super::walk::Walk;
+use crate::Tensor;
 use crate::infer::{Facts, Rule, known};
 use crate::onnx::{Attribute, Function, Graph, Node, ValueInfo};
 use crate::passes::scopes;
-use crate::{DataType, Dim, Tensor};
 
 /// The most trips of a loop that are written out.
 const MOST_TRIPS: usize = 1024;
@@ -116,27 +116,6 @@ pub(super) fn unlike_branches(walk: &Walk, node: &Node) -> Option<&'static Form>
     };
     let mut differences = shapes(yes).into_iter().zip(shapes(no)).filter_map(difference);
     differences.find(|form| !walk.settings.target.has(form.support))
-}
-
-/// Gives the inputs of a loop's body the types and ranks that the file leaves out.
-pub(super) fn type_body(walk: &Walk, node: &mut Node) {
-    let scanned = node.int("num_scan_inputs").unwrap_or(0) as usize;
-    let (first_scanned, is_loop) = (node.inputs.len().saturating_sub(scanned), node.op == "Loop");
-    let state = walk.state.borrow();
-    let facts: Vec<_> = node.inputs.iter().map(|name| state.facts.get(name)).collect();
-    for body in node.subgraphs_mut() {
-        let inputs = body.inputs.iter_mut().zip(&facts).enumerate();
-        for (index, (input, fact)) in inputs.skip(if is_loop { 2 } else { 0 }) {
-            if input.kind.is_none() && fact.data_type != DataType::Other {
-                input.set_data_type(fact.data_type);
-            }
-            let rank =
-                fact.rank().and_then(|rank| rank.checked_sub((index >= first_scanned).into()));
-            if let (Some(_), None, Some(rank)) = (input.tensor_type(), input.shape(), rank) {
-                input.set_shape(Some(&vec![Dim::Dynamic(None); rank]));
-            }
-        }
-    }
 }
 
 pub(super) fn uses_sequences(call: &Call) -> bool {

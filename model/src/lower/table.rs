@@ -8,7 +8,7 @@ use super::form::{Form, form};
 use super::inline;
 use super::rules::{
     attention, einsum, fused, integer_products, layout, losses, narrow, normalization, pointwise,
-    quantize, recurrent, resize, sampling, scatter, selection, sequences, types, windows,
+    quantize, recurrent, resize, sampling, scatter, selection, sequences, tract, types, windows,
 };
 use super::target::{NEVER, OLDEST, RTX};
 use crate::DataType;
@@ -81,10 +81,10 @@ pub(super) static FORMS: &[Form] = &[
     form("Pow").when("works on integers", types::has_integer_operand).no_parser().no_cpu().by(types::power),
     form("MatMul").when("works on integers", types::on_integers).no_parser().by(types::integer_product),
     form("Gemm").when("works on integers", types::on_integers).no_parser().no_cpu().by(pointwise::gemm),
-    form("Equal Where").when("works on booleans", types::on_booleans).since((8, 5), RTX).by(types::in_integers),
+    form("Equal Where").when("works on booleans", types::on_booleans).since((8, 5), RTX).no_cpu().by(types::in_integers),
     form("Gather GatherElements GatherND Pad ScatterElements ScatterND Trilu").when("works on booleans", types::on_booleans)
         .since((10, 0), RTX).by(types::in_integers),
-    form("ReduceMax ReduceMin").when("works on booleans", types::on_booleans).no_parser().no_cpu().by(types::in_integers),
+    form("ReduceMax ReduceMin").when("works on booleans", types::on_booleans).no_parser().no_cpu().by(types::any_or_all),
     // These versions read an FP16 bound or fill value as FP32.
     form("Clip").when("works on FP16", types::on_halves).since((8, 5), RTX).by(pointwise::by_extremes),
     form("Pad").when("works on FP16", |it| types::on_halves(it) && it.optional(2).is_some()).since((8, 5), RTX).by(types::in_floats),
@@ -97,13 +97,10 @@ pub(super) static FORMS: &[Form] = &[
     form("Gelu").since((10, 0), RTX).opset(20).no_cpu().by(pointwise::gelu),
     form("Mish").since((10, 0), RTX).opset(18).no_cpu().by(pointwise::mish),
     form("Swish").no_parser().opset(24).no_cpu().by(pointwise::swish),
-    form("GeGLU SwiGLU").by(pointwise::gated),
-    form("Log1p").by(pointwise::log_of_one_plus),
-    form("Expm1").by(pointwise::exp_minus_one),
+    form("GeGLU SwiGLU").no_parser().no_cpu().by(pointwise::gated),
     form("Celu").only_cpu_lacks().by(pointwise::celu),
-    form("Softplus").only_cpu_lacks().by(pointwise::softplus),
     form("Shrink").since((8, 5), RTX).by(pointwise::shrink),
-    form("IsInf").since((8, 6), RTX).by(pointwise::is_infinite),
+    form("IsInf").since((8, 6), RTX).no_cpu().by(pointwise::is_infinite),
     form("IsInf").when("works on FP16", types::on_halves).since(OLDEST, RTX).opset(20).by(types::in_floats),
     form("Xor").since((8, 5), RTX).by(pointwise::exclusive_or),
     form("Mod").since((8, 5), RTX).by(pointwise::modulo),
@@ -124,17 +121,17 @@ pub(super) static FORMS: &[Form] = &[
     form("LayerNormalization").when("has no bias", |it| it.optional(2).is_none()).since((10, 0), RTX).by(normalization::with_zero_bias),
     form("RMSNormalization").since((10, 15), (1, 4)).opset(23).no_cpu().by(normalization::root_mean),
     form("GroupNormalization").since((8, 6), RTX).opset(18).no_cpu().by(normalization::group),
-    form("GroupNormalization").when("has a scale for each channel", normalization::scales_each_channel)
+    form("GroupNormalization").when("has a scale for each channel", |it| it.walk.source_opset >= 21 || normalization::scales_each_channel(it))
         .since((10, 9), RTX).opset(21).by(normalization::group),
     // Before 10 it is a stock plugin, which needs cuDNN.
     form("InstanceNormalization").since((10, 0), RTX).no_cpu().by(normalization::instance),
     form("MeanVarianceNormalization").since((8, 5), RTX).no_cpu().by(normalization::mean_variance),
     form("MeanVarianceNormalization").when("has an epsilon", |it| it.node.float("epsilon").is_some()).by(normalization::mean_variance),
     form("BatchNormalization").when("is in training mode", |it| it.flag("training_mode")).no_parser().no_cpu().by(normalization::training_batch),
-    form("LogSoftmax").only_cpu_lacks().by(normalization::log_softmax),
     form("Attention").since((10, 14), RTX).opset(23).no_cpu().by(attention::standard),
     form("Attention").when("has no fused kernel", attention::may_lack_kernel).no_parser().by(attention::standard),
     form("RotaryEmbedding").since((10, 15), (1, 4)).opset(23).no_cpu().by(attention::rotary),
+    form("RotaryEmbedding").when("has a dynamic axis", |it| it.inputs().iter().any(|x| x.fact(|fact| fact.fixed_shape()).is_none())).no_parser().by(attention::rotary),
 
     // Axes and sizes.
     form(REDUCTIONS).when("has axes that are computed from the data", |it| it.optional(1).is_some()).no_parser().no_cpu(),
@@ -179,11 +176,10 @@ pub(super) static FORMS: &[Form] = &[
     form("Resize").when("has antialiasing", |it| it.flag("antialias") && resize::mode(it) != "nearest").no_parser().no_cpu().by(resize::by_axis),
     form("Resize").when("keeps the aspect ratio", resize::keeps_aspect).no_parser().no_cpu().by(resize::by_axis),
     form("Resize").when("is half_pixel_symmetric", |it| resize::transform(it) == "half_pixel_symmetric").no_parser().no_cpu().by(resize::by_axis),
-    form("Resize").when("names its axes", |it| it.node.ints("axes").is_some()).by(resize::over_all_axes),
+    form("Resize").when("names its axes", |it| it.node.ints("axes").is_some()).no_parser().no_cpu().by(resize::over_all_axes),
     form("Resize").when("has scales that are computed", resize::has_computed_scales).since((8, 5), RTX).by(resize::with_sizes),
     form("Resize").when("is cubic", |it| resize::mode(it) == "cubic").since((8, 5), RTX).by(resize::by_axis),
     form("Resize").when("interpolates along leading axes", resize::reaches_far).no_parser().by(resize::by_axis),
-    form("Resize").only_cpu_lacks().by(resize::by_axis),
     form("GridSample").since((8, 5), RTX).opset(16).no_cpu().by(sampling::grid_sample),
     form("GridSample").when("samples no picture", |it| !matches!(it.input(0).rank(), Ok(4) | Err(_))).no_parser().by(sampling::grid_sample),
     form("GridSample").when("is in mode cubic", |it| it.walk.opset >= 20 && it.text("mode", "") == "bicubic").since(NEVER, (1, 6)).by(sampling::grid_sample),
@@ -193,6 +189,8 @@ pub(super) static FORMS: &[Form] = &[
     form("MaxPool").when("gives indices", |it| it.node.outputs.len() > 1).no_parser(),
     form(POOLINGS).when("is dilated", windows::is_dilated).no_parser().no_cpu().by(windows::pooling),
     form("AveragePool").when("is padded unevenly", windows::has_uneven_pads).since((8, 5), RTX).by(windows::pooling),
+    // The parsers keep such a window, and onnxruntime, PyTorch and opset 22 drop it.
+    form(POOLINGS).when("may round up to a window that starts in the padding", windows::may_overshoot).no_parser().by(windows::pooling),
     form("LpPool").when("rounds up", |it| it.flag("ceil_mode")).no_parser().by(windows::pooling),
     form("LpPool").only_cpu_lacks().by(windows::pooling),
     form("Conv").when("has weights that are computed", windows::has_computed_weights).since((8, 5), RTX).by(windows::by_patches),
@@ -201,7 +199,20 @@ pub(super) static FORMS: &[Form] = &[
     form("Einsum").when("has an ellipsis, a diagonal, broadcasting or three operands", einsum::is_general).no_parser().no_cpu().by(einsum::in_pairs),
     form("GRU LSTM RNN").when("has the batch first", |it| it.flag("layout")).by(recurrent::time_first),
     form("GRU LSTM RNN").when("runs in reverse", |it| it.text("direction", "") == "reverse").only_cpu_lacks().by(recurrent::forwards),
+
+    // What tract alone lacks or gets wrong.
     form("Loop").only_cpu_lacks().by(inline::unroll),
+    form("Resize").when("", |it| resize::transform(it) != "tf_crop_and_resize").only_cpu_lacks().by(resize::by_axis),
+    form("LogSoftmax").only_cpu_lacks().by(tract::log_softmax),
+    form("GlobalMaxPool MaxPool ReduceMax ReduceMin").when("", |it| it.input(0).data_type().is_float() && it.node.outputs.len() == 1)
+        .only_cpu_lacks().by(tract::extreme),
+    form("Cast").when("", |it| it.int("to", 0) == DataType::I64.code() && it.input(0).data_type() != DataType::I64).only_cpu_lacks().by(tract::to_integers),
+    form("BitShift").only_cpu_lacks().by(tract::shift),
+    form("GatherND ScatterND").only_cpu_lacks().by(tract::from_the_front),
+    form("DFT").only_cpu_lacks().by(tract::fourier),
+    form("Pad Range").when("", tract::has_vector_operand).only_cpu_lacks().by(tract::with_scalars),
+    form("Gemm").when("", |it| !matches!(it.input(0).rank(), Ok(2))).only_cpu_lacks().by(pointwise::gemm),
+    form("HammingWindow").when("has the coefficients of opset 29", |it| it.walk.source_opset >= 29).only_cpu_lacks(),
 
     // Operations with no replacement.
     form("NonMaxSuppression NonZero").since((8, 5), NEVER),
@@ -210,7 +221,8 @@ pub(super) static FORMS: &[Form] = &[
     form("DeformConv").since((10, 1), NEVER).no_cpu(),
     form("STFT").since((10, 5), RTX),
     form("GlobalLpPool").only_cpu_lacks(),
-    form("BlackmanWindow Compress DFT HammingWindow HannWindow MelWeightMatrix Multinomial").no_parser(),
-    form("BitCast Col2Im Det ImageDecoder MaxRoiPool MaxUnpool RegexFullMatch StringConcat StringNormalizer StringSplit \
+    form("BlackmanWindow Compress DFT Expm1 HammingWindow HannWindow Log1p MelWeightMatrix Multinomial").no_parser(),
+    form("BitCast CausalConvWithState Col2Im CumProd DequantizePacked Det GroupedMatMul ImageDecoder LinearAttention LogCumSumExp \
+          MaxRoiPool MaxUnpool RegexFullMatch StringConcat StringNormalizer StringSplit \
           TfIdfVectorizer Unique").no_parser().no_cpu(),
 ];

@@ -17,7 +17,7 @@ use super::rules::sequences::Sequence;
 use super::table::FORMS;
 use super::{Lowering, edges, inline, spelling};
 use crate::DataType;
-use crate::infer::{Facts, Gap};
+use crate::infer::{Fact, Facts, Gap, body_inputs};
 use crate::names::Names;
 use crate::onnx::{Function, Graph, Node, Weight};
 use crate::passes::editor::names_of;
@@ -98,10 +98,14 @@ impl<'a> Walk<'a> {
 
     /// Gives the lowered graph, and the notes for the user.
     pub fn run(self, mut graph: Graph) -> Result<(Graph, Vec<String>), Box<Refusal>> {
-        self.lower_graph(&mut graph, false);
-        let State { facts, final_names, refusals, mut notes, .. } = self.state.into_inner();
+        self.lower_graph(&mut graph, None);
+        let State { facts, final_names, refusals, sequences, mut notes, .. } =
+            self.state.into_inner();
         let nodes = graph.with_subgraphs().into_iter().flat_map(|graph| &graph.nodes);
-        if let Some(refusal) = nodes.flat_map(|node| &node.outputs).find_map(|x| refusals.get(x)) {
+        let refused =
+            nodes.flat_map(|node| &node.outputs).filter_map(|x| refusals.get_key_value(x));
+        // A sequence is needed only because of what reads it.
+        if let Some((_, refusal)) = refused.min_by_key(|(name, _)| sequences.contains_key(*name)) {
             return Err(Box::new(refusal.clone()));
         }
         notes.extend(self.quantization.note());
@@ -110,10 +114,13 @@ impl<'a> Walk<'a> {
         Ok((graph, notes))
     }
 
-    fn lower_graph(&self, graph: &mut Graph, is_subgraph: bool) {
+    /// `inputs` is what is known of a subgraph's inputs, and `None` for the main graph.
+    fn lower_graph(&self, graph: &mut Graph, inputs: Option<&[Fact]>) {
+        let is_subgraph = inputs.is_some();
         self.state.borrow_mut().graphs.push(Graph::default());
         let narrow = if is_subgraph { Vec::new() } else { edges::widen_inputs(self, graph) };
         self.enter(graph, is_subgraph);
+        self.state.borrow_mut().facts.assume(graph, inputs.unwrap_or_default());
         edges::narrow_inputs(self, narrow);
         std::mem::take(&mut graph.nodes).into_iter().for_each(|node| self.visit(node));
         self.give_outputs(graph, is_subgraph);
@@ -307,8 +314,8 @@ impl<'a> Walk<'a> {
     /// Writes the node with no look at the table, and lowers its subgraphs.
     pub fn keep(&self, mut node: Node) -> Vec<String> {
         let source = self.state.borrow().source.clone();
-        inline::type_body(self, &mut node);
-        node.subgraphs_mut().for_each(|graph| self.lower_graph(graph, true));
+        let inputs = body_inputs(&self.state.borrow().facts, &node);
+        node.subgraphs_mut().for_each(|graph| self.lower_graph(graph, Some(&inputs)));
         self.state.borrow_mut().source = source;
         if let Some(unlike) = inline::unlike_branches(self, &node) {
             return self.refuse(node, unlike, None);

@@ -5,11 +5,32 @@ use tract_onnx::tract_core::ops::array::StridedSlice;
 use tract_onnx::tract_core::ops::binary::TypedBinOp;
 use tract_onnx::tract_core::ops::cast::Cast;
 use tract_onnx::tract_core::ops::cnn::Conv;
-use tract_onnx::tract_core::ops::math::{Div, Sub};
+use tract_onnx::tract_core::ops::element_wise::ElementWiseOp;
+use tract_onnx::tract_core::ops::logic::IfThenElse;
+use tract_onnx::tract_core::ops::math::{Div, Mul, Sub};
+use tract_onnx::tract_core::ops::scan::Scan;
 
-/// Puts a barrier before each input across which the optimiser must not work.
+use super::exact;
+
+/// Puts a barrier before each input across which the optimiser must not work, and replaces the
+/// operations that it would make inexact.
 pub(super) fn guard(graph: &mut TypedModel) -> TractResult<()> {
     for id in 0..graph.nodes().len() {
+        let is_integer = graph.node(id).outputs.iter().all(|it| it.fact.datum_type.is_integer());
+        let op = &mut graph.node_mut(id).op;
+        if let Some(scan) = op.downcast_mut::<Scan>() {
+            guard(&mut scan.body)?;
+        } else if let Some(choice) = op.downcast_mut::<IfThenElse>() {
+            guard(&mut choice.then_body)?;
+            guard(&mut choice.else_body)?;
+        } else if let Some(ElementWiseOp(function, _)) = op.downcast_mut() {
+            // As inside a recurrent layer.
+            *function = exact::named(&function.name()).unwrap_or_else(|| function.clone());
+        } else if let Some(binary) = op.downcast_ref::<TypedBinOp>()
+            && (binary.0.is::<Div>() || binary.0.is::<Mul>() && is_integer)
+        {
+            *op = Box::new(Opaque(binary.clone()));
+        }
         let node = graph.node(id);
         // Casts to FP16 and back are both merged into a product's kernel, which then rounds nothing.
         let widens =
@@ -32,9 +53,37 @@ fn input_at_risk(node: &TypedNode) -> Option<usize> {
     if node.op_is::<StridedSlice>() || node.op_as().is_some_and(strided) {
         return Some(0);
     }
-    // `c - conv(x)` and `c / conv(x)` are merged into weights that compute something else.
-    let ordered = |binary: &TypedBinOp| binary.0.is::<Sub>() || binary.0.is::<Div>();
-    node.op_as().is_some_and(ordered).then_some(1)
+    // `c - conv(x)` is merged into weights that compute something else.
+    node.op_as().is_some_and(|binary: &TypedBinOp| binary.0.is::<Sub>()).then_some(1)
+}
+
+/// Arithmetic that the optimiser cannot see into. It would turn a division into a product with the
+/// reciprocal, which rounds otherwise, and a product of integers into a square, which it lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Opaque(TypedBinOp);
+
+impl Op for Opaque {
+    fn name(&self) -> StaticName {
+        "Opaque".into()
+    }
+
+    op_as_typed_op!();
+}
+
+impl EvalOp for Opaque {
+    op_out_of_plan!();
+
+    fn eval(&self, context: &EvalContext, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
+        self.0.eval(context, inputs)
+    }
+}
+
+impl TypedOp for Opaque {
+    fn output_facts(&self, inputs: &[&TypedFact]) -> TractResult<TVec<TypedFact>> {
+        self.0.output_facts(inputs)
+    }
+
+    as_op!();
 }
 
 /// Passes a tensor on, without telling the optimiser that it does.

@@ -2,9 +2,9 @@
 
 mod barrier;
 mod bf16;
+mod exact;
 mod operands;
 mod prepare;
-mod sigmoid;
 mod tract;
 
 use std::fmt;

@@ -32,6 +32,7 @@ pub(super) fn check_operations(model: &ModelProto) -> Result<()> {
     // tract looks at the name alone, and would take a plugin for the operation that it is named after.
     let mut onnx = tract_onnx::onnx();
     super::bf16::register(&mut onnx);
+    super::exact::register(&mut onnx);
     let names = onnx.op_register.0;
     let domains = ["", "ai.onnx", "ai.onnx.ml", "com.microsoft"];
     let is_function = |node: &Node| {
@@ -63,7 +64,7 @@ impl Plan {
         let bytes = model.to_onnx_bytes()?;
         guarded(|| {
             let mut onnx = tract_onnx::onnx().with_ignore_value_info(true);
-            super::sigmoid::register(&mut onnx);
+            super::exact::register(&mut onnx);
             super::bf16::register(&mut onnx);
             let onnx = onnx.with_ignore_output_shapes(true).with_ignore_output_types(true);
             let mut graph = onnx.model_for_read(&mut bytes.as_slice())?;

@@ -1,6 +1,7 @@
 //! Models, their files, the passes and the CPU reference.
 
 mod builder;
+mod conformance;
 mod files;
 mod half;
 mod int8;
@@ -9,6 +10,7 @@ mod npy;
 mod passes;
 #[path = "../common/property.rs"]
 mod property;
+mod random;
 mod reference;
 mod rewrites;
 mod split_products;
@@ -18,12 +20,14 @@ mod trained;
 fn main() {
     let areas = [
         builder::all,
+        conformance::all,
         files::all,
         half::all,
         int8::all,
         interface::all,
         npy::all,
         passes::all,
+        random::all,
         reference::all,
         rewrites::all,
         split_products::all,

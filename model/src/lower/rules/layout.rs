@@ -151,14 +151,18 @@ pub fn crops(call: &Call) -> bool {
 }
 
 pub fn crop_and_pad<'w>(call: &Call<'w>) -> Outputs<'w> {
-    let (mut x, pads) = (call.input(0), call.input(1).ints()?);
+    let pads = call.input(1).ints()?;
     let (before, after) = pads.split_at(pads.len() / 2);
-    for (axis, (&before, &after)) in
-        (0..).zip(before.iter().zip(after)).filter(|(_, (a, b))| **a.min(b) < 0)
-    {
-        x = x.slice(axis, (-before).max(0), if after < 0 { after } else { END });
-    }
-    Ok(call.again(&[x, call.input(1).binary("Max", 0.0), call.input(2)]).all())
+    let crop = |x: Value<'w>| {
+        let sides = (0..).zip(before.iter().zip(after)).filter(|(_, (a, b))| **a.min(b) < 0);
+        sides.fold(x, |x, (axis, (&before, &after))| {
+            x.slice(axis, before.saturating_neg().max(0), if after < 0 { after } else { END })
+        })
+    };
+    let pad = |x| call.again(&[x, call.input(1).binary("Max", 0.0), call.input(2)]).one();
+    // A constant may be cropped again from the other side, and the other modes copy what is left.
+    let (x, is_constant) = (call.input(0), call.text("mode", "constant") == "constant");
+    Ok(if is_constant { crop(pad(x)) } else { pad(crop(x)) }.into())
 }
 
 /// The modes that take their values from the data, by the index of each.

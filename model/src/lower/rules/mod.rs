@@ -16,5 +16,6 @@ pub(super) mod sampling;
 pub(super) mod scatter;
 pub(super) mod selection;
 pub(super) mod sequences;
+pub(super) mod tract;
 pub(super) mod types;
 pub(super) mod windows;

@@ -95,13 +95,6 @@ pub fn training_batch<'w>(call: &Call<'w>) -> Outputs<'w> {
     Ok(vec![y, running(3, mean), running(4, deviation * deviation - epsilon)])
 }
 
-/// tract takes the logarithm of a softmax, which is minus infinity for a score far below the best.
-pub fn log_softmax<'w>(call: &Call<'w>) -> Outputs<'w> {
-    let (x, axes) = (call.input(0), [call.int("axis", -1)]);
-    let shifted = x - x.reduce("ReduceMax", &axes);
-    Ok((shifted - shifted.unary("Exp").reduce("ReduceSum", &axes).unary("Log")).into())
-}
-
 pub fn has_no_axes(call: &Call) -> bool {
     call.flag("noop_with_empty_axes") && call.optional(1).is_none()
 }

@@ -6,12 +6,6 @@ use crate::DataType;
 use crate::lower::emit::{Call, Value, obstacle};
 use crate::lower::form::Outputs;
 
-/// A formula whose steps may overflow, or round too much, in 16 bits.
-fn in_fp32<'w>(call: &Call<'w>, formula: impl FnOnce(Value<'w>) -> Value<'w>) -> Outputs<'w> {
-    let x = call.input(0);
-    Ok(formula(x.widened()).cast(x.data_type()).into())
-}
-
 /// In the order in which PyTorch writes it, since that is the pattern that TensorRT fuses.
 pub fn gelu<'w>(call: &Call<'w>) -> Outputs<'w> {
     let x = call.input(0);
@@ -42,38 +36,13 @@ pub fn swish<'w>(call: &Call<'w>) -> Outputs<'w> {
 /// `GeGLU` and `SwiGLU`.
 pub fn gated<'w>(call: &Call<'w>) -> Outputs<'w> {
     let gate = if call.op() == "GeGLU" { "Gelu" } else { "Swish" };
-    Ok((call.again_as(gate, &[call.input(0)]).one() * call.input(1)).into())
+    let [a, b] = [0, 1].map(|index| call.input(index).widened());
+    Ok((call.again_as(gate, &[a]).one() * b).cast(call.input(0).data_type()).into())
 }
 
 pub fn celu<'w>(call: &Call<'w>) -> Outputs<'w> {
-    let alpha = call.float("alpha", 1.0);
-    in_fp32(call, |x| {
-        x.binary("Max", 0.0) + (((x / alpha).unary("Exp") - 1.0) * alpha).binary("Min", 0.0)
-    })
-}
-
-/// tract takes the exponential first, which overflows.
-pub fn softplus<'w>(call: &Call<'w>) -> Outputs<'w> {
-    in_fp32(call, |x| x.binary("Max", 0.0) + (-x.unary("Abs")).unary("Exp").unary("Log1p"))
-}
-
-/// `Log1p`, corrected for the rounding of `1 + x`.
-pub fn log_of_one_plus<'w>(call: &Call<'w>) -> Outputs<'w> {
-    in_fp32(call, |x| {
-        let sum = x + 1.0;
-        let (plain, kept) = (sum.unary("Log"), sum - 1.0);
-        let corrected = kept.binary("Equal", x).select(plain, plain * (x / kept));
-        kept.binary("Equal", 0.0).select(x, corrected)
-    })
-}
-
-/// `Expm1`, through a `tanh` where the subtraction would cancel.
-pub fn exp_minus_one<'w>(call: &Call<'w>) -> Outputs<'w> {
-    in_fp32(call, |x| {
-        let power = x.unary("Exp");
-        let near_zero = (x * 0.5).unary("Tanh") * (power + 1.0);
-        x.unary("Abs").binary("Less", 0.5).select(near_zero, power - 1.0)
-    })
+    let (x, alpha) = (call.input(0), call.float("alpha", 1.0));
+    Ok((x.binary("Max", 0.0) + ((x / alpha).unary("Expm1") * alpha).binary("Min", 0.0)).into())
 }
 
 pub fn shrink<'w>(call: &Call<'w>) -> Outputs<'w> {
@@ -157,7 +126,11 @@ pub fn dropout<'w>(call: &Call<'w>) -> Outputs<'w> {
 pub fn gemm<'w>(call: &Call<'w>) -> Outputs<'w> {
     let turned = |index, flag| {
         let operand: Value = call.input(index);
-        if call.flag(flag) { operand.transpose(&[1, 0]) } else { operand }
+        if call.flag(flag) && !matches!(operand.rank(), Ok(1)) {
+            operand.transpose(&[1, 0])
+        } else {
+            operand
+        }
     };
     let scaled = |x: Value<'w>, name| match call.float(name, 1.0) {
         1.0 => x,

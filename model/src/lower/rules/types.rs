@@ -42,6 +42,11 @@ pub fn in_integers<'w>(call: &Call<'w>) -> Outputs<'w> {
     in_type(call, DataType::I32, |index, x| index >= first && x.data_type() == DataType::Bool)
 }
 
+/// `ReduceMax` and `ReduceMin` of booleans. Of none, they give the least and the greatest integer.
+pub fn any_or_all<'w>(call: &Call<'w>) -> Outputs<'w> {
+    Ok(call.again(&[call.input(0).cast(DataType::I32)]).one().binary("Greater", 0.0).into())
+}
+
 pub fn has_integer_operand(call: &Call) -> bool {
     call.inputs().iter().any(|x| x.data_type().is_integer())
 }
@@ -56,7 +61,7 @@ pub fn power<'w>(call: &Call<'w>) -> Outputs<'w> {
         return Ok((1..count).fold(base, |product, _| product * base).into());
     }
     let power = base.cast(DataType::F64).binary("Pow", exponent.cast(DataType::F64));
-    Ok(if exponent.data_type().is_integer() { power.unary("Round") } else { power }
+    Ok(if exponent.data_type().is_integer() { (power + 0.5).unary("Floor") } else { power }
         .cast(own)
         .into())
 }

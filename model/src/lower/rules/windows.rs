@@ -80,29 +80,42 @@ pub fn has_uneven_pads(call: &Call) -> bool {
         .any(|(before, after)| !(0..=1).contains(&after.saturating_sub(*before)))
 }
 
+pub fn may_overshoot(call: &Call) -> bool {
+    let overshoots = |slide: &Slide| {
+        let length = call.input(0).fixed(slide.axis).map(|length| length + slide.pads[0]);
+        let span = |length| length + slide.pads[1] - (slide.taps - 1) * slide.dilation - 1;
+        let last_start = |length| (span(length) + slide.stride - 1) / slide.stride * slide.stride;
+        length.map_or(slide.overhang < slide.stride - 1, |length| last_start(length) >= length)
+    };
+    let slides = Slide::all(call, call.node.ints("kernel_shape").unwrap_or_default());
+    call.flag("ceil_mode")
+        && !call.node.has_same_padding()
+        && slides.is_ok_and(|all| all.iter().any(overshoots))
+}
+
 pub fn pooling<'w>(call: &Call<'w>) -> Outputs<'w> {
     let (x, slides) = (call.input(0), Slide::all(call, known(call.node.ints("kernel_shape"))?)?);
-    let pool = |x: Value<'w>, op: &str, fills: [f64; 2]| {
-        let combine = |all: Vec<Value<'w>>| all.into_iter().reduce(|a, b| a.binary(op, b));
-        slides.iter().fold(x, |x, slide| combine(slide.slices(x, fills)).unwrap_or(x))
+    let along = |slide: &Slide, x: Value<'w>, op: &str, fills: [f64; 2]| {
+        slide.slices(x, fills).into_iter().reduce(|a, b| a.binary(op, b)).unwrap_or(x)
     };
+    let pool = |x, op, fill| slides.iter().fold(x, |x, slide| along(slide, x, op, [fill; 2]));
     let y = match call.op() {
         "MaxPool" => pool(
             x,
             "Max",
-            [x.data_type().integer_range().map_or(f64::NEG_INFINITY, |it| it.0 as f64); 2],
+            x.data_type().integer_range().map_or(f64::NEG_INFINITY, |it| it.0 as f64),
         ),
         "LpPool" => {
             let power = call.int("p", 2) as f64;
-            pool(x.widened().unary("Abs").binary("Pow", power), "Add", [0.0; 2])
+            pool(x.widened().unary("Abs").binary("Pow", power), "Add", 0.0)
                 .binary("Pow", power.recip())
         }
-        _ => {
-            let shape = call.walk.concat(&[call.walk.ints(&[1, 1]), x.lengths(2..x.rank()?)], 0);
-            let ones = x.widened().like(1.0).expand(shape);
-            pool(x.widened(), "Add", [0.0; 2])
-                / pool(ones, "Add", [call.flag("count_include_pad").into(), 0.0])
-        }
+        _ => slides.iter().fold(pool(x.widened(), "Add", 0.0), |sum, slide| {
+            let ones = sum.like(1.0).expand(x.lengths([slide.axis]));
+            let fills = [call.flag("count_include_pad").into(), 0.0];
+            let counts = along(&Slide { axis: 0, ..*slide }, ones, "Add", fills);
+            sum / counts.before(slides.len() as i64 + 1 - slide.axis)
+        }),
     };
     Ok(y.cast(x.data_type()).into())
 }

@@ -67,6 +67,46 @@ impl Walk<'_> {
         self.editor.op(base, "Reshape", &[&rows, &flat])
     }
 
+    /// For a `Gather` along the samples' own axis, as from a tensor that was flattened. With a batch
+    /// of one, its indices could only mean that sample, so each sample gets them for its own rows.
+    pub(super) fn index_each_sample(&mut self, node: &mut Node, axis: usize) -> Rule<Place> {
+        let (site, place) = (self.site(node), self.place(node, 1).unwrap_or(Place::outermost(0)));
+        let (shape, data_type) = (site.shape(1)?.to_vec(), site.input(1).data_type);
+        require(
+            self.size == 1 && !self.was_dynamic && !shape.is_empty() && place.outer.is(1),
+            MIXES,
+        )?;
+        let rows = known(self.old(&site.shape(0)?[axis]).int())?;
+        let each = known(self.old(&shape[place.axis]).int())?;
+        self.line_up(node, 1, &place, &Num::symbol(self.symbol).times(&each.into()))?;
+        let base = node.label().to_owned();
+        let [rows, each] =
+            [rows, each].map(|x| self.editor.constant(&base, "count", Tensor::scalar(x)));
+        let numbers = self.numbers(&base, &each, shape.len() - place.axis);
+        let editor = &mut self.editor;
+        let starts = editor.op(&base, "Mul", &[&numbers, &rows]);
+        if data_type != DataType::I64 {
+            let cast = editor.node(&base, "Cast", &[&node.inputs[1]]).with("to", DataType::I64);
+            node.inputs[1] = editor.add(cast);
+        }
+        // A negative index counts from the end of its sample.
+        let within = editor.op(&base, "Mod", &[&node.inputs[1], &rows]);
+        node.inputs[1] = editor.op(&base, "Add", &[&within, &starts]);
+        Ok(place)
+    }
+
+    /// Each sample's number, `each` times over, along the first of `rank` axes.
+    fn numbers(&mut self, base: &str, each: &str, rank: usize) -> String {
+        let (batch, editor) = (self.batch_size(), &mut self.editor);
+        let [zero, one] = [0, 1].map(|x| editor.constant(base, "bound", Tensor::scalar::<i64>(x)));
+        let batch = editor.op(base, "Gather", &[&batch, &zero]);
+        let count = editor.op(base, "Mul", &[&batch, each]);
+        let rows = editor.op(base, "Range", &[&zero, &count, &one]);
+        let numbers = editor.op(base, "Div", &[&rows, each]);
+        let column = editor.ints(base, "shape", &[&[-1], &vec![1; rank - 1][..]].concat());
+        editor.op(base, "Reshape", &[&numbers, &column])
+    }
+
     /// For a `GatherND` or a `ScatterND` whose first coordinate names the one sample of the old
     /// batch, and whose rows of coordinates lie along a first axis of length 1.
     pub(super) fn drop_batch_coordinate(&mut self, node: &mut Node) -> Rule<()> {
@@ -87,19 +127,13 @@ impl Walk<'_> {
     /// Puts each sample's index before its coordinates.
     pub(super) fn add_batch_coordinate(&mut self, node: &mut Node) -> Rule<()> {
         let (base, indices) = (node.label().to_owned(), node.inputs[1].clone());
-        let mut column = vec![1; self.site(node).shape(1)?.len()];
-        column[0] = -1;
-        let (batch, editor) = (self.batch_size(), &mut self.editor);
-        let [zero, one] = [0, 1].map(|x| editor.constant(&base, "bound", Tensor::scalar::<i64>(x)));
+        let once = self.editor.constant(&base, "count", Tensor::scalar(1_i64));
+        let numbers = self.numbers(&base, &once, self.site(node).shape(1)?.len());
+        let editor = &mut self.editor;
         let [start, end, axis] = [0, 1, -1].map(|x| editor.ints(&base, "bound", &[x]));
-        let count = editor.op(&base, "Gather", &[&batch, &zero]);
-        let numbers = editor.op(&base, "Range", &[&zero, &count, &one]);
-        let column = editor.ints(&base, "shape", &column);
-        let numbers = editor.op(&base, "Reshape", &[&numbers, &column]);
         let first = editor.op(&base, "Slice", &[&indices, &start, &end, &axis]);
         let shape = editor.op(&base, "Shape", &[&first]);
         let numbers = editor.op(&base, "Expand", &[&numbers, &shape]);
-        require(editor.facts.get(&indices).data_type == DataType::I64, MIXES)?;
         let joined = editor.node(&base, "Concat", &[&numbers, &indices]).with("axis", -1);
         node.inputs[1] = editor.add(joined);
         Ok(())

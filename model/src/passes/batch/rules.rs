@@ -209,7 +209,7 @@ impl Walk<'_> {
         }
     }
 
-    fn gather(&self, node: &Node) -> Rule<Place> {
+    fn gather(&mut self, node: &mut Node) -> Rule<Place> {
         let (site, axis) = (self.site(node), self.site(node).axis(0)?);
         match (self.place(node, 0), self.place(node, 1)) {
             (Some(data), None) if data.axis < axis => Ok(data),
@@ -217,6 +217,9 @@ impl Walk<'_> {
                 Ok(data.at(data.axis + site.shape(1)?.len() - 1))
             }
             (None, Some(indices)) => Ok(indices.at(axis + indices.axis)),
+            (Some(data), _) if data.axis == axis && data.outer.is(1) => {
+                self.index_each_sample(node, axis).map(|indices| indices.at(axis + indices.axis))
+            }
             _ => refuse(MIXES),
         }
     }
