@@ -44,7 +44,13 @@ impl Reader {
             return Ok(Vec::new());
         }
         let plugins = self.trt().map(plugin::build::names).transpose()?.unwrap_or_default();
-        let lowering = Lowering::from(target).plugins(plugins);
+        let mut lowering = Lowering::from(target).plugins(plugins);
+        // Calibration may run the standard model at other shapes than the engine's.
+        if self.trt().is_some() && target != Target::ONNX {
+            for input in model.inputs() {
+                lowering = lowering.lengths(input.name(), shapes::steady_lengths(&input, options));
+            }
+        }
         Ok(model.lower(lowering.keep_weights(options.deployment.is_refittable()))?.notes)
     }
 }

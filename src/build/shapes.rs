@@ -130,10 +130,25 @@ pub(super) fn range(name: &str, declared: &[i64], options: &Options) -> Result<S
     range_in(&options.shapes.first(), name, declared, options)
 }
 
+fn extents(input: &TensorInfo) -> Option<Vec<i64>> {
+    Some(input.shape()?.iter().map(|dim| dim.fixed().map_or(-1, |size| size as i64)).collect())
+}
+
 /// The same for a model's input, if it has one.
 pub(super) fn of_input(input: &TensorInfo, options: &Options) -> Option<ShapeRange> {
-    let extents = input.shape()?.iter().map(|dim| dim.fixed().map_or(-1, |size| size as i64));
-    range(input.name(), &extents.collect::<Vec<_>>(), options).ok()
+    range(input.name(), &extents(input)?, options).ok()
+}
+
+/// For each axis of a model's input, the length that all profiles hold it at, if they do.
+pub(super) fn steady_lengths(input: &TensorInfo, options: &Options) -> Vec<Option<usize>> {
+    let (declared, profiles) = (extents(input).unwrap_or_default(), options.shapes.each());
+    let ranges = profiles.iter().map(|profile| range_in(profile, input.name(), &declared, options));
+    let Ok(ranges) = ranges.collect::<Result<Vec<_>>>() else { return Vec::new() };
+    let steady = |axis: usize| {
+        let mut ends = ranges.iter().flat_map(|range| [range.min[axis], range.max[axis]]);
+        ends.next().filter(|&first| ends.all(|length| length == first))
+    };
+    (0..declared.len()).map(steady).collect()
 }
 
 fn range_in(

@@ -17,14 +17,15 @@ mod table;
 mod target;
 mod walk;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use self::form::Refusal;
 use self::target::Support;
 pub use self::target::Target;
 use self::walk::Walk;
-use crate::onnx::{self, ModelProto, Node, OPSET, Opset};
-use crate::{DataType, Model, Result};
+use crate::onnx::{self, ModelProto, Node, OPSET, Opset, ValueInfo};
+use crate::{DataType, Dim, Model, Result};
 
 /// What [`Model::lower`] is to do. It converts from a [`Target`].
 #[derive(Clone, Debug)]
@@ -33,11 +34,13 @@ pub struct Lowering {
     target: Target,
     plugins: BTreeSet<String>,
     keeps_weights: bool,
+    /// By input, the lengths that are the same in every run.
+    lengths: BTreeMap<String, Vec<Option<usize>>>,
 }
 
 impl From<Target> for Lowering {
     fn from(target: Target) -> Self {
-        Self { target, plugins: BTreeSet::new(), keeps_weights: false }
+        Self { target, plugins: BTreeSet::new(), keeps_weights: false, lengths: BTreeMap::new() }
     }
 }
 
@@ -54,6 +57,35 @@ impl Lowering {
     pub fn keep_weights(mut self, keep: bool) -> Self {
         self.keeps_weights = keep;
         self
+    }
+
+    /// Promises that `input` has these lengths in every run, though the model may allow others. They
+    /// are written into the model only if it cannot be lowered without.
+    pub fn lengths(
+        mut self,
+        input: &str,
+        lengths: impl IntoIterator<Item = Option<usize>>,
+    ) -> Self {
+        self.lengths.insert(input.to_owned(), lengths.into_iter().collect());
+        self
+    }
+
+    /// `inputs` with the promised lengths, if that fixes any dynamic axis.
+    fn narrow(&self, inputs: &[ValueInfo]) -> Option<Vec<ValueInfo>> {
+        let (mut inputs, mut is_changed) = (inputs.to_vec(), false);
+        for input in &mut inputs {
+            let Some((mut shape, lengths)) = input.shape().zip(self.lengths.get(&input.name))
+            else {
+                continue;
+            };
+            for (dim, length) in shape.iter_mut().zip(lengths) {
+                if let (Dim::Dynamic(_), &Some(length)) = (&dim, length) {
+                    (*dim, is_changed) = (Dim::Fixed(length), true);
+                }
+            }
+            input.set_shape(Some(&shape));
+        }
+        is_changed.then_some(inputs)
     }
 }
 
@@ -111,7 +143,10 @@ impl Model {
                         settings.target = fewer;
                         notes.push(format!("only {fewer} can read the result: {refusal}"));
                     }
-                    None => return Err(refusal.into_error(settings.target)),
+                    None => match settings.narrow(&model.proto.graph.inputs) {
+                        Some(inputs) => Arc::make_mut(&mut model.proto).graph.inputs = inputs,
+                        None => return Err(refusal.into_error(settings.target)),
+                    },
                 },
             }
         }

@@ -97,6 +97,14 @@ pub(super) fn spell(walk: &Walk, node: &mut Node) {
                 node.set_input(1, walk.ints(&axes.ints).name());
             }
         }
+        // With a computed kernel or bias, the parsers do not take it from the kernel.
+        "Conv" | "ConvTranspose" if node.attribute("kernel_shape").is_none() => {
+            let kernel =
+                walk.value(node.input(1).unwrap_or_default()).fact(|fact| fact.fixed_shape());
+            if let Some([_, _, sizes @ ..]) = kernel.as_deref() {
+                node.set("kernel_shape", Vec::from_iter(sizes.iter().map(|&size| size as i64)));
+            }
+        }
         "GridSample" if opset >= 20 && node.text("mode") == Some("bicubic") => {
             node.set("mode", "cubic")
         }

@@ -96,17 +96,18 @@ pub(super) static FORMS: &[Form] = &[
     form("HardSwish").since((8, 5), RTX).opset(14).by(pointwise::hard_swish),
     form("Gelu").since((10, 0), RTX).opset(20).no_cpu().by(pointwise::gelu),
     form("Mish").since((10, 0), RTX).opset(18).no_cpu().by(pointwise::mish),
-    form("Swish").no_parser().opset(24).no_cpu().by(pointwise::swish),
+    form("Swish").since(NEVER, (1, 6)).opset(24).no_cpu().by(pointwise::swish),
     form("GeGLU SwiGLU").no_parser().no_cpu().by(pointwise::gated),
-    form("Celu").only_cpu_lacks().by(pointwise::celu),
-    form("Shrink").since((8, 5), RTX).by(pointwise::shrink),
+    form("Celu").since((8, 4), RTX).no_cpu().by(pointwise::celu),
+    form("Shrink").since((8, 4), RTX).by(pointwise::shrink),
     form("IsInf").since((8, 6), RTX).no_cpu().by(pointwise::is_infinite),
     form("IsInf").when("works on FP16", types::on_halves).since(OLDEST, RTX).opset(20).by(types::in_floats),
-    form("Xor").since((8, 5), RTX).by(pointwise::exclusive_or),
+    form("Xor").since((8, 4), RTX).by(pointwise::exclusive_or),
     form("Mod").since((8, 5), RTX).by(pointwise::modulo),
     form("CastLike").since((9, 2), RTX).opset(15).by(pointwise::cast_like),
     form("Hardmax").since((9, 2), RTX).by(selection::hardmax),
     form("OneHot").since((8, 5), RTX).no_cpu().by(selection::one_hot),
+    form("BlackmanWindow HammingWindow HannWindow").no_parser().no_cpu().by(pointwise::window),
     form("Bernoulli").no_parser().by(pointwise::bernoulli),
     form("Dropout").when("is in training mode", pointwise::is_training).no_parser().no_cpu(),
     form("Dropout").when("", |it| it.node.inputs.len() > 1 || it.node.outputs.len() > 1).no_parser().no_cpu().by(pointwise::dropout),
@@ -135,7 +136,8 @@ pub(super) static FORMS: &[Form] = &[
 
     // Axes and sizes.
     form(REDUCTIONS).when("has axes that are computed from the data", |it| it.optional(1).is_some()).no_parser().no_cpu(),
-    form("CumSum Squeeze Unsqueeze").when("has axes that are computed from the data", |it| it.optional(1).is_some_and(|x| !x.is_constant())).no_parser(),
+    form("Squeeze Unsqueeze").when("has axes that are computed from the data", |it| it.optional(1).is_some_and(|x| !x.is_constant())).since((10, 7), RTX),
+    form("CumSum").when("has an axis that is computed from the data", |it| !it.input(1).is_constant()).since((10, 8), RTX),
     form("Slice").when("has axes that are computed from the data", |it| it.optional(3).is_some_and(|x| !x.is_constant())).since((10, 3), RTX),
     form(REDUCTIONS).when("reduces no axis", normalization::has_no_axes).by(normalization::reduce_nothing),
     form("Shape").when("has a start or an end", layout::has_range).since((10, 0), RTX).opset(15).by(layout::shape_range),
@@ -150,6 +152,7 @@ pub(super) static FORMS: &[Form] = &[
     // Between a matrix product and an addition it crashes the builder, as in a Swin whose window
     // has come to cover the picture.
     form("Transpose").when("moves only axes of length 1", layout::moves_nothing).no_parser().by(layout::transpose_as_reshape),
+    form("Transpose").when("moves only axes that will have length 1", layout::will_move_nothing).no_parser().by(layout::transpose_by_shape),
     form("SpaceToDepth").when("is in mode CRD", |it| it.text("mode", "") == "CRD").by(layout::space_to_depth),
     form("CenterCropPad").no_parser().no_cpu().by(layout::center_crop_pad),
     form("Pad").when("names its axes", |it| it.optional(3).is_some()).by(layout::pad_all_axes),
@@ -167,7 +170,7 @@ pub(super) static FORMS: &[Form] = &[
     form("ScatterElements").when("has a reduction", scatter::combines).since((10, 0), NEVER).opset(18).by(scatter::elements),
     form("ScatterElements").when("has more indices than places", scatter::may_overfill).no_parser().by(scatter::elements),
     form("ScatterND").when("has a reduction", scatter::combines).no_parser().opset(18).by(scatter::blocks),
-    form("TensorScatter").no_parser().no_cpu().by(scatter::into_cache),
+    form("TensorScatter").since((10, 15), (1, 6)).opset(24).no_cpu().by(scatter::into_cache),
 
     // Resampling.
     form("Resize").when("crops its input (tf_crop_and_resize)", |it| resize::transform(it) == "tf_crop_and_resize").no_parser(),
@@ -196,7 +199,7 @@ pub(super) static FORMS: &[Form] = &[
     form("Conv").when("has weights that are computed", windows::has_computed_weights).since((8, 5), RTX).by(windows::by_patches),
     form("Conv ConvTranspose").when("has a bias that is computed", |it| it.optional(2).is_some_and(|x| !x.is_constant())).since((8, 5), RTX).by(windows::bias_apart),
     form("ConvTranspose").when("has weights that are computed", windows::has_computed_weights).since((8, 5), RTX),
-    form("Einsum").when("has an ellipsis, a diagonal, broadcasting or three operands", einsum::is_general).no_parser().no_cpu().by(einsum::in_pairs),
+    form("Einsum").when("has an ellipsis, a diagonal, broadcasting or three operands", einsum::is_general).since((10, 12), RTX).no_cpu().by(einsum::in_pairs),
     form("GRU LSTM RNN").when("has the batch first", |it| it.flag("layout")).by(recurrent::time_first),
     form("GRU LSTM RNN").when("runs in reverse", |it| it.text("direction", "") == "reverse").only_cpu_lacks().by(recurrent::forwards),
 
@@ -212,7 +215,6 @@ pub(super) static FORMS: &[Form] = &[
     form("DFT").only_cpu_lacks().by(tract::fourier),
     form("Pad Range").when("", tract::has_vector_operand).only_cpu_lacks().by(tract::with_scalars),
     form("Gemm").when("", |it| !matches!(it.input(0).rank(), Ok(2))).only_cpu_lacks().by(pointwise::gemm),
-    form("HammingWindow").when("has the coefficients of opset 29", |it| it.walk.source_opset >= 29).only_cpu_lacks(),
 
     // Operations with no replacement.
     form("NonMaxSuppression NonZero").since((8, 5), NEVER),
@@ -221,7 +223,7 @@ pub(super) static FORMS: &[Form] = &[
     form("DeformConv").since((10, 1), NEVER).no_cpu(),
     form("STFT").since((10, 5), RTX),
     form("GlobalLpPool").only_cpu_lacks(),
-    form("BlackmanWindow Compress DFT Expm1 HammingWindow HannWindow Log1p MelWeightMatrix Multinomial").no_parser(),
+    form("Compress DFT Expm1 Log1p MelWeightMatrix Multinomial").no_parser(),
     form("BitCast CausalConvWithState Col2Im CumProd DequantizePacked Det GroupedMatMul ImageDecoder LinearAttention LogCumSumExp \
           MaxRoiPool MaxUnpool RegexFullMatch StringConcat StringNormalizer StringSplit \
           TfIdfVectorizer Unique").no_parser().no_cpu(),

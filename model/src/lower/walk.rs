@@ -33,6 +33,8 @@ pub(super) struct Walk<'a> {
     /// By domain, name and overload.
     pub functions: HashMap<(String, String, String), &'a Function>,
     pub quantization: Quantization,
+    /// The facts of the source at the only lengths that it will be run with, if those are known.
+    pub at_run_time: Option<Facts<'static>>,
     /// The forms that the target lacks, by operation, each with its place in the table.
     lacking: HashMap<&'static str, Vec<(usize, &'static Form)>>,
     pub state: RefCell<State>,
@@ -86,6 +88,10 @@ impl<'a> Walk<'a> {
                 .map(|f| ((f.domain.clone(), f.name.clone(), f.overload.clone()), f))
                 .collect(),
             quantization: Quantization::of(graph, settings.target),
+            at_run_time: settings.narrow(&graph.inputs).map(|inputs| {
+                let start = Graph { inputs, weights: graph.weights.clone(), ..Graph::default() };
+                Facts::start(&start, None).with_nodes(graph)
+            }),
             lacking,
             state: RefCell::new(State {
                 names: names_of(graph),

@@ -44,18 +44,22 @@ fn onnx_node_tests_are_right_or_refused() -> Outcome {
 
 /// The error is the reason for a refusal.
 fn run(test: &Value) -> Result<Verdict, String> {
-    let tensors = |role: &str| -> Option<Vec<Tensor>> { test[role].as_array()?.iter().map(tensor).collect() };
+    let tensors =
+        |role: &str| -> Option<Vec<Tensor>> { test[role].as_array()?.iter().map(tensor).collect() };
     let inputs = tensors("inputs").ok_or("an input is no tensor of numbers")?;
     let model = Model::onnx(test["model"].as_str().unwrap()).map_err(|error| error.to_string())?;
     let declared = model.inputs();
     let named = declared.iter().map(|input| input.name()).zip(&inputs);
-    let outputs = Reference::new(&model).and_then(|it| it.run(named)).map_err(|error| error.to_string())?;
+    let outputs =
+        Reference::new(&model).and_then(|it| it.run(named)).map_err(|error| error.to_string())?;
     let Some(expected) = tensors("outputs") else {
         return Ok(Verdict::Wrong("it gave tensors of numbers for something else".into()));
     };
     let [rtol, atol] = ["rtol", "atol"].map(|name| test[name].as_f64().unwrap() as f32);
     let is_close = |(a, b): (&f32, &f32)| {
-        a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= atol + rtol * b.abs()
+        a == b
+            || a.is_nan() && b.is_nan()
+            || b.is_finite() && (a - b).abs() <= atol + rtol * b.abs()
     };
     let mut verdict = Verdict::Right;
     for ((name, actual), expected) in outputs.iter().zip(&expected).filter(|((_, a), b)| a != *b) {
@@ -81,8 +85,14 @@ fn tensor(entry: &Value) -> Option<Tensor> {
     let name = match entry["type"].as_str()? {
         "FLOAT" => "f32".to_owned(),
         "DOUBLE" => "f64".to_owned(),
-        other => other.replace("FLOAT", "f").replace("UINT", "u").replace("INT", "i").replace("M3FN", "M3").replace("M3UZ", "M3FNUZ"),
+        other => other
+            .replace("FLOAT", "f")
+            .replace("UINT", "u")
+            .replace("INT", "i")
+            .replace("M3FN", "M3")
+            .replace("M3UZ", "M3FNUZ"),
     };
     let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).ok()?;
-    Tensor::from_bytes(name.parse().ok()?, shape, &std::fs::read(entry["file"].as_str()?).ok()?).ok()
+    Tensor::from_bytes(name.parse().ok()?, shape, &std::fs::read(entry["file"].as_str()?).ok()?)
+        .ok()
 }

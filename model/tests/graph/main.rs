@@ -6,6 +6,7 @@ mod files;
 mod half;
 mod int8;
 mod interface;
+mod lowering;
 mod npy;
 mod passes;
 #[path = "../common/property.rs"]
@@ -25,6 +26,7 @@ fn main() {
         half::all,
         int8::all,
         interface::all,
+        lowering::all,
         npy::all,
         passes::all,
         random::all,

@@ -44,7 +44,8 @@ impl Study {
     pub fn new(lab: &mut Lab, report: &Report) -> Result<Self> {
         let (settings, _timings) = settle(lab)?;
         let source = &lab.check.model;
-        let (model, rewritten) = fp32::in_fp32(source, &settings.options, lab.reader())?;
+        let (mut model, rewritten) = fp32::in_fp32(source, &settings.options, lab.reader())?;
+        lab.reader().lower(&mut model, &settings.options)?;
         let shapes = lab.samples[0].iter().map(|(name, it)| (name.clone(), it.shape().to_vec()));
         let mut work = HashMap::<_, u64>::new();
         for node in cost::of(&model, source, &shapes.collect()) {

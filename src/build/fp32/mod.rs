@@ -135,7 +135,7 @@ pub(super) fn pinned_nodes(
     Ok(nodes.map(|(name, _)| name).collect())
 }
 
-/// The source as it is just before a precision is written into it, and how it came to be so.
+/// The source as it is just before it is lowered and given a precision, and how it came to be so.
 pub(super) fn in_fp32(
     source: &Model,
     options: &Options,
@@ -144,7 +144,6 @@ pub(super) fn in_fp32(
     let (mut model, _) = prepare::shaped(source, options, reader)?;
     let can = reader.trt().map(|trt| trt.capabilities());
     let rewritten = model.rewrite(&prepare::rewrites(options, can))?;
-    reader.lower(&mut model, options)?;
     Ok((model, rewritten))
 }
 

@@ -80,6 +80,7 @@ impl Define for Definition<'_> {
             raw,
             // SAFETY: the network owns itself, and is borrowed for `'n`.
             handle: unsafe { Handle::new(raw.trt, raw.as_ptr())? },
+            options: options.clone(),
             kept: RefCell::default(),
             loops: RefCell::default(),
             trace: key.as_deref().map(|key| RefCell::new(Trace::new(key.clone()))),

@@ -113,6 +113,7 @@ type Exactly<'a> = PhantomData<fn(&'a ()) -> &'a ()>;
 pub struct Network<'n, 'w> {
     raw: &'n super::compile::Network,
     handle: Handle<'n, INetworkDefinition>,
+    options: Options,
     kept: RefCell<Kept<'n>>,
     loops: RefCell<Vec<trips::Trips<'n>>>,
     /// Only when the cache needs a key.
@@ -189,7 +190,7 @@ impl<'n, 'w> Network<'n, 'w> {
             return invalid("parse", "the network is not empty: parse first, and then add to it");
         }
         let mut model = model.clone();
-        let notes = Reader::Loaded(self.raw.trt).lower(&mut model, &Options::default())?;
+        let notes = Reader::Loaded(self.raw.trt).lower(&mut model, &self.options)?;
         notes.iter().for_each(|note| log::warn!("{note}"));
         if self.raw.trt.capabilities().compiles_at_run_time {
             model.protect_biases()?;

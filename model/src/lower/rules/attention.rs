@@ -42,9 +42,25 @@ fn penalty<'w>(allowed: Value<'w>, like: Value<'w>, fill: f64) -> Value<'w> {
     allowed.select(like.like(0.0), fill)
 }
 
-/// TensorRT's attention layer builds only where one of its fused kernels fits.
+/// TensorRT's attention layer builds only where one of its fused kernels fits. The builder finds the
+/// same kernels in the form that is written out, and there has others to fall back on.
 pub fn may_lack_kernel(call: &Call) -> bool {
-    call.input(0).data_type() == DataType::F32
+    let width = |index, heads| call.input(index).fixed(-1).ok()?.checked_div(call.int(heads, 1));
+    let is_plain =
+        |name: &str| ["is_causal", "kv_num_heads", "q_num_heads", "scale"].contains(&name);
+    let is_square = call
+        .input(0)
+        .dim(-2)
+        .is_ok_and(|rows| call.input(1).dim(-2).is_ok_and(|it| it.same(&rows)));
+    let has_kernel = matches!(call.input(0).data_type(), DataType::F16 | DataType::BF16)
+        && (call.node.inputs.len(), call.node.outputs.len()) == (3, 1)
+        && call.node.attributes.iter().all(|it| {
+            is_plain(&it.name) || it.int.unwrap_or(0) == 0 && it.float.unwrap_or(0.0) == 0.0
+        })
+        && matches!(width(0, "q_num_heads"), Some(16 | 32 | 64 | 128))
+        && width(0, "q_num_heads") == width(2, "kv_num_heads")
+        && (is_square || !call.flag("is_causal"));
+    !has_kernel
 }
 
 pub fn standard<'w>(call: &Call<'w>) -> Outputs<'w> {

@@ -97,6 +97,22 @@ pub fn transpose_as_reshape<'w>(call: &Call<'w>) -> Outputs<'w> {
     Ok(x.squeeze(&old).unsqueeze(&new).into())
 }
 
+pub fn will_move_nothing(call: &Call) -> bool {
+    let (Some(facts), Ok(order)) = (&call.walk.at_run_time, call.infer(|site| site.permutation()))
+    else {
+        return false;
+    };
+    let dims = call.node.outputs.first().and_then(|name| facts.get(name).shape.as_ref());
+    dims.is_some_and(|dims| {
+        order.iter().zip(dims).filter(|(_, dim)| !dim.is(1)).map(|it| it.0).is_sorted()
+    })
+}
+
+pub fn transpose_by_shape<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let (x, order) = (call.input(0), call.infer(|site| site.permutation())?);
+    Ok(x.reshape(x.lengths(order.into_iter().map(|axis| axis as i64))).into())
+}
+
 pub fn may_be_uneven(call: &Call) -> bool {
     let parts = Num::from(call.node.outputs.len() as i64);
     let length = call.input(0).dim(call.int("axis", 0));

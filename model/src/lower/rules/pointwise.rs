@@ -42,7 +42,8 @@ pub fn gated<'w>(call: &Call<'w>) -> Outputs<'w> {
 
 pub fn celu<'w>(call: &Call<'w>) -> Outputs<'w> {
     let (x, alpha) = (call.input(0), call.float("alpha", 1.0));
-    Ok((x.binary("Max", 0.0) + ((x / alpha).unary("Expm1") * alpha).binary("Min", 0.0)).into())
+    Ok((x.binary("Max", 0.0) + (((x / alpha).unary("Exp") - 1.0) * alpha).binary("Min", 0.0))
+        .into())
 }
 
 pub fn shrink<'w>(call: &Call<'w>) -> Outputs<'w> {
@@ -95,6 +96,21 @@ pub fn bernoulli<'w>(call: &Call<'w>) -> Outputs<'w> {
     let chances = call.input(0);
     let draws = call.again_as("RandomUniformLike", &[chances]).without(&["dtype"]).one();
     Ok(draws.binary("Less", chances).cast(call.infer(|site| site.output_types())[0]).into())
+}
+
+/// The three windows for spectrograms, which are sums of cosines.
+pub fn window<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let size = call.input(0).scalar();
+    let period = size.cast(DataType::F32) - if call.int("periodic", 1) == 0 { 1.0 } else { 0.0 };
+    let cosine =
+        |turns: f64| (size.range().cast(DataType::F32) * (2.0 * PI * turns) / period).unary("Cos");
+    let y = match call.op() {
+        "BlackmanWindow" => cosine(1.0) * -0.5 + cosine(2.0) * 0.08 + 0.42,
+        "HannWindow" => cosine(1.0) * -0.5 + 0.5,
+        _ if call.walk.source_opset < 29 => cosine(1.0) * (-21.0 / 46.0) + 25.0 / 46.0,
+        _ => cosine(1.0) * -call.float("beta", 0.46) + call.float("alpha", 0.54),
+    };
+    Ok(y.cast(DataType::from_code(call.int("output_datatype", 1))).into())
 }
 
 /// `Clip`, `Relu`, `Abs` and `Sign`, from maxima and minima.

@@ -22,7 +22,7 @@ def random(value, rng):
 
 
 def parse(text, opset):
-    version = 3 if opset < 9 else 8
+    version = 3 if opset < 9 else 8 if opset < 19 else 10
     header = f'<ir_version: {version}, opset_import: ["": {opset}, "local": 1]>'
     model = onnx.parser.parse_model(header + text)
     rng = np.random.default_rng(0)

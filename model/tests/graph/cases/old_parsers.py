@@ -28,7 +28,7 @@ def faults(graph, is_82, constants):
             or op in (NEITHER + " " + NOT_82 * is_82).split()
             or given.keys() & UNREAD.split()
             or node.input[-1] == ""
-            or (operand and node.input[operand] not in constants)
+            or (0 < operand < len(node.input) and node.input[operand] not in constants)
             or (op.startswith("Reduce") and op != "ReduceSum" and len(node.input) > 1)
             or (op.endswith("Pool") and set(given.get("dilations", [1])) != {1})
             or (op == "Pad" and (len(node.input) > 3 or given.get("mode") == b"wrap"))

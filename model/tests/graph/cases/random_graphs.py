@@ -2,7 +2,7 @@
 
 Arguments: FOLDER FIRST_SEED COUNT LENGTH. Graph N starts with kind N of the list, round and round,
 and goes on with random kinds. Some graphs get dynamic axes, placeholder names and stale inner shapes.
-Each is `NAME.onnx` with `NAME.npz`, and its name is printed.
+Each is `NAME.onnx` with `NAME.npz`, and its name is printed. A `!` in it marks a kind that is not smooth.
 """
 
 import sys
@@ -104,7 +104,7 @@ def make(seed, length, kinds):
             g.nodes, g.weights, g.functions, g.feed = before
             failure = error
             continue
-        used.append(kind.__name__)
+        used.append(kind.__name__ + "!" * (not kind.is_smooth))
         if len(used) == length:
             break
     if not used:
@@ -118,7 +118,7 @@ def make(seed, length, kinds):
         return shape
 
     model = g.model([declare(x, value, [None] * 4)], dims)
-    if naming:
+    if naming and first.may_vary:
         inferred = onnx.shape_inference.infer_shapes(g.model([declare(x, value, None)])).graph
         for stale in inferred.value_info:
             for dim in stale.type.tensor_type.shape.dim[2:]:

@@ -364,9 +364,9 @@ def dense(g, x, s):
 def recurrent(g, x, s):
     op, gates = g.pick(("LSTM", 4), ("GRU", 3), ("RNN", 1))
     direction, count = g.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
-    weights = [g.normal(count, gates * 4, width) * 0.3 for width in [8, 4]]
+    weights = [g.normal(count, gates * 64, width) * 0.1 for width in [8, 64]]
     y = g("Transpose", tokens(g, x, s), perm=[1, 0, 2])
-    y = g(op, y, *weights, "", "", g.normal(count, s[0], 4), hidden_size=4, direction=direction)
+    y = g(op, y, *weights, "", "", g.normal(count, s[0], 64), hidden_size=64, direction=direction)
     return g("Transpose", y, perm=[2, 1, 0, 3])
 
 
