@@ -62,6 +62,9 @@ pub mod outline;
 #[cfg(feature = "graph")]
 mod passes;
 #[cfg(feature = "graph")]
+#[doc(hidden)]
+pub mod trial;
+#[cfg(feature = "graph")]
 pub mod uff;
 
 #[cfg(feature = "graph")]

@@ -28,6 +28,8 @@ pub(super) struct Network {
     pub timings: OnceCell<Owned<ITimingCache>>,
     pub monitor: OnceCell<Monitor>,
     pub calibrator: OnceCell<Calibrating>,
+    /// The model that a definition parsed.
+    pub parsed: OnceCell<Prepared>,
     pub implicit_batch: bool,
     pub strongly_typed: bool,
 }
@@ -46,6 +48,7 @@ impl Network {
                 timings: OnceCell::new(),
                 monitor: OnceCell::new(),
                 calibrator: OnceCell::new(),
+                parsed: OnceCell::new(),
                 implicit_batch: typing == Typing::ImplicitBatch,
                 strongly_typed: typing == Typing::Strong,
             })
@@ -229,8 +232,10 @@ pub(super) fn finish(
     (metadata.placement, metadata.outline) = (placement, outline);
     metadata.batched = network.implicit_batch;
     metadata.conditional = network.layers()?.iter().any(|&(_, kind)| kind == "kCONDITION");
-    if let Some(Prepared { model, rewritten, kept, .. }) = prepared {
+    if let Some(Prepared { model, .. }) = prepared {
         metadata.batched = batch::runs_through(model, &settings.options);
+    }
+    if let Some(Prepared { rewritten, kept, .. }) = prepared.or(network.parsed.get()) {
         metadata.rewrites = rewritten.iter().map(ToString::to_string).collect();
         metadata.kept_in_fp32 = kept.iter().map(ToString::to_string).collect();
     }

@@ -116,9 +116,17 @@ impl Builder {
     }
 
     /// Runs the model in FP32 on `samples`, and keeps in FP32 the nodes around each tensor that
-    /// passes a quarter of FP16's range. The data and what runs it are chosen as for INT8.
+    /// passes a quarter of FP16's range. They take the place of the inputs that a build makes up.
+    /// The data and what runs it are chosen as for INT8.
     pub fn fp16_samples(mut self, samples: Calibration) -> Self {
         self.options.fp32.samples = Some(samples);
+        self
+    }
+
+    /// Whether FP16 keeps in FP32 the indices, positions, angles, logarithms, masks and decoding of a
+    /// model, and what overflows on inputs that the build makes up. The default is `true`.
+    pub fn fp16_safeguards(mut self, enabled: bool) -> Self {
+        self.options.fp32.unguarded = !enabled;
         self
     }
 

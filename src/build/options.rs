@@ -148,6 +148,7 @@ impl Options {
             ("calibration", self.calibration().map(ToString::to_string)),
             ("keep_fp32", (!fp32.names.is_empty()).then(|| format!("{:?}", fp32.names))),
             ("fp16_samples", fp32.samples.as_ref().map(ToString::to_string)),
+            ("fp16_safeguards", fp32.unguarded.then(|| false.to_string())),
             ("tf32", Some(tf32.to_string())),
             ("max_batch_size", max_batch_size.map(|size| size.to_string())),
             ("workspace", workspace.map(|size| size.as_u64().to_string())),

@@ -75,7 +75,7 @@ pub(super) fn shaped(
 pub(super) fn prepare(source: &Model, settings: &Builder, reader: Reader) -> Result<Prepared> {
     let (options, trt) = (&settings.options, reader.trt());
     let can = trt.map(|trt| trt.capabilities());
-    let (mut model, mut notes) = shaped(source, options, reader)?;
+    let (mut model, notes) = shaped(source, options, reader)?;
     let mut rewritten = int8::prepare(&mut model, source, settings, trt)?;
     rewritten.extend(model.rewrite(&rewrites(options, can))?);
     rewritten.iter().for_each(|change| log::info!("{change}"));
@@ -87,10 +87,35 @@ pub(super) fn prepare(source: &Model, settings: &Builder, reader: Reader) -> Res
     {
         model.expand_sigmoids()?;
     }
+    finish(model, source, settings, reader, rewritten, notes)
+}
+
+/// A model as a definition's `parse` gives it to the parser: with its precision, and no rewrites.
+pub(super) fn for_definition(
+    source: &Model,
+    settings: &Builder,
+    trt: TensorRt,
+) -> Result<Prepared> {
+    let mut settings = settings.clone();
+    // A definition's pins are names of TensorRT's layers.
+    settings.options.fp32.names.clear();
+    finish(source.clone(), source, &settings, Reader::Loaded(trt), Vec::new(), Vec::new())
+}
+
+/// Lowers `model`, which was made of `source`, and gives it its precision.
+fn finish(
+    mut model: Model,
+    source: &Model,
+    settings: &Builder,
+    reader: Reader,
+    rewritten: Vec<Rewritten>,
+    mut notes: Vec<String>,
+) -> Result<Prepared> {
+    let (options, can) = (&settings.options, reader.trt().map(|trt| trt.capabilities()));
     // The precision is chosen for the nodes that will run, and may bring forms of its own.
     notes.extend(reader.lower(&mut model, options)?);
     let kept = fp32::lower(&mut model, source, settings, reader, &rewritten)?;
-    if !options.tf32 && !tf32_flag {
+    if !options.tf32 && !can.is_some_and(|can| can.tf32_flag) {
         model.split_fp32_products()?;
     }
     if !options.tf32 || !matches!(options.precision, Precision::Fp32) {

@@ -39,7 +39,9 @@ impl Builder {
         plan.check_refittable(trt)?;
         let mut settings = self.resolved(Kind::Model(model))?.into_owned().refittable(true);
         let built = settings.outline_of(plan)?;
+        // The layers must come out as they did in the build.
         settings.options.unlowered = !built.lowered;
+        settings.options.fp32.unguarded |= !built.lowered;
 
         let device = self.gpu_to_build_on(trt)?;
         let prepared = prepare::prepare(model, &settings, Reader::Loaded(trt))?;

@@ -8,6 +8,7 @@ mod common;
 mod deploy;
 mod dla;
 mod doctor;
+mod exports;
 mod fp32;
 mod fusions;
 mod imports;
@@ -31,6 +32,7 @@ fn main() {
         deploy::trials(),
         dla::trials(),
         doctor::trials(),
+        exports::trials(),
         fp32::trials(),
         fusions::trials(),
         imports::trials(),

@@ -4,23 +4,23 @@ use std::fs;
 
 use image::imageops::FilterType;
 use nvinfer::model::{Reference, npy, zoo};
-use nvinfer::{Launch, Model, Precision, Tensor};
+use nvinfer::network::Definition;
+use nvinfer::{Error, Launch, Model, Precision, Tensor};
 use nvinfer_testkit::{Outcome, Trial, asset, onnxruntime, relative_error, trial};
 
+use crate::common::exports::{self, Case};
 use crate::common::{
-    FP16, Mode, argmax, assert_all_close, assert_close, borrowed, corpus, gpu_builder,
+    FP16, Mode, argmax, assert_all_close, assert_close, borrowed, corpus, gpu_builder, tensorrt,
 };
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials = Vec::new();
+    let mut trials = exports::for_each("runs", |case| !case.is("build"), run_export);
+    trials.extend(exports::for_each("parses", |case| case.is("exports"), parse_export));
     for mode in Mode::ALL {
         for name in ["sinet_softmax", "deeplab_person", "prisma"] {
-            // On the photo, one of prisma's activations is beyond FP16's range.
-            if (name, mode) != ("prisma", Mode::Fp16) {
-                trials.push(trial(format!("segmenter_{name}_{}", mode.name()), move || {
-                    segmenter(name, mode)
-                }));
-            }
+            trials.push(trial(format!("segmenter_{name}_{}", mode.name()), move || {
+                segmenter(name, mode)
+            }));
         }
     }
     for precision in [Precision::Fp32, Precision::Fp16] {
@@ -29,6 +29,33 @@ pub fn trials() -> Vec<Trial> {
         }));
     }
     trials
+}
+
+/// In FP32 and FP16. TensorRT 8 takes minutes for each, so there it is only the one that matters.
+fn run_export(case: &Case) -> Outcome {
+    let builder = case.configure(gpu_builder()?)?;
+    let is_slow = tensorrt()?.capabilities().timing_cache;
+    for precision in [Precision::Fp32, Precision::Fp16] {
+        let is_half = matches!(precision, Precision::Fp16);
+        if is_slow && is_half != case.is("fp16") {
+            continue;
+        }
+        let engine = builder.clone().precision(precision.clone()).build(&case.model)?;
+        let outputs =
+            engine.context()?.run(borrowed(&case.inputs_for(engine.inputs())?))?.to_tensors()?;
+        case.check(&precision.to_string(), &outputs, case.tolerance(FP16))?;
+    }
+    Ok(())
+}
+
+fn parse_export(case: &Case) -> Outcome {
+    let definition = Definition::new(|net| {
+        net.parse(&case.model)?;
+        Err(Error::Cancelled)
+    });
+    let result = gpu_builder()?.build_plan(&definition);
+    assert!(matches!(result, Err(Error::Cancelled)), "{result:?}");
+    Ok(())
 }
 
 /// The planes of `image`, each value mapped by `convert(plane, pixel)`.

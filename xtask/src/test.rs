@@ -13,6 +13,11 @@ use crate::shell::{cargo, output, run as execute};
 
 const REQUIREMENTS: &str = include_str!("test-requirements.txt");
 
+const MINILM: &str = "import os, shutil, sys, huggingface_hub as hub
+part = sys.argv[1] + '.part'
+shutil.copyfile(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'), part)
+os.rename(part, sys.argv[1])";
+
 /// Run all tests and doctests, after fetching TensorRT, the demo's files and Python's oracles.
 ///
 /// The machine's own TensorRT, NVINFER_TEST_ASSETS and NVINFER_TEST_PYTHON are used where they
@@ -34,7 +39,6 @@ pub fn prepared() -> Result<Command> {
     let home = trt.ancestors().nth(2).context("trt is in no target folder")?.join("test-env");
     let trt =
         |arguments: &[&str]| execute(Command::new(&trt).args(arguments).env("NVINFER_HOME", &home));
-    let is_unset = |name| env::var_os(name).is_none_or(|value| value.is_empty());
 
     let mut tests = cargo_test();
     match Library::find().and_then(|library| library.require_builder().map(|()| library)) {
@@ -44,12 +48,20 @@ pub fn prepared() -> Result<Command> {
             tests.env("TENSORRT_LIB_DIR", home.join("runtime"));
         }
     }
-    if is_unset("NVINFER_TEST_ASSETS") {
+    let python = match env::var_os("NVINFER_TEST_PYTHON").filter(|value| !value.is_empty()) {
+        Some(own) => own.into(),
+        None => python(&home.join("venv"))?,
+    };
+    tests.env("NVINFER_TEST_PYTHON", &python);
+    if env::var_os("NVINFER_TEST_ASSETS").is_none_or(|value| value.is_empty()) {
         trt(&["demo", "--download-only"])?;
+        let minilm = home.join("demo/minilm.onnx");
+        if !minilm.exists()
+            && execute(Command::new(&python).args(["-c", MINILM]).arg(minilm)).is_err()
+        {
+            println!("MiniLM could not be downloaded, so its tests will be skipped");
+        }
         tests.env("NVINFER_TEST_ASSETS", home.join("demo"));
-    }
-    if is_unset("NVINFER_TEST_PYTHON") {
-        tests.env("NVINFER_TEST_PYTHON", python(&home.join("venv"))?);
     }
     tests.arg("--no-fail-fast");
     Ok(tests)

@@ -66,6 +66,9 @@ pub struct GraphFlags {
     /// Keep this layer in FP32 (repeatable)
     #[arg(long, value_name = "LAYER")]
     keep_fp32: Vec<String>,
+    /// Leave indices, positions and the like in FP16, and look for no overflow
+    #[arg(long)]
+    no_fp16_safeguards: bool,
     /// Keep in FP32 what `trt check --fix` found
     #[arg(long, value_name = "FILE")]
     pub with_fix: Option<PathBuf>,
@@ -126,6 +129,7 @@ impl GraphFlags {
 
     fn builder_for(&self, work: Work) -> Result<Builder> {
         let mut builder = self.keep_fp32.iter().fold(Builder::new(), Builder::keep_fp32);
+        builder = builder.fp16_safeguards(!self.no_fp16_safeguards);
         if let Some(path) = &self.with_fix {
             builder = builder.with_fix(&Fix::open(path)?);
         }

@@ -190,6 +190,9 @@ pub(super) static FORMS: &[Form] = &[
 
     // Windows, products and recurrences.
     form("MaxPool").when("gives indices", |it| it.node.outputs.len() > 1).no_parser(),
+    // onnxruntime and ONNX's own tests count the last window's places differently.
+    form("AveragePool").when("is dilated, rounds up and counts its padding",
+        |it| windows::is_dilated(it) && it.flag("ceil_mode") && it.flag("count_include_pad")).only_cpu_lacks(),
     form(POOLINGS).when("is dilated", windows::is_dilated).no_parser().no_cpu().by(windows::pooling),
     form("AveragePool").when("is padded unevenly", windows::has_uneven_pads).since((8, 5), RTX).by(windows::pooling),
     // The parsers keep such a window, and onnxruntime, PyTorch and opset 22 drop it.
@@ -199,6 +202,9 @@ pub(super) static FORMS: &[Form] = &[
     form("Conv").when("has weights that are computed", windows::has_computed_weights).since((8, 5), RTX).by(windows::by_patches),
     form("Conv ConvTranspose").when("has a bias that is computed", |it| it.optional(2).is_some_and(|x| !x.is_constant())).since((8, 5), RTX).by(windows::bias_apart),
     form("ConvTranspose").when("has weights that are computed", windows::has_computed_weights).since((8, 5), RTX),
+    // TF32 would round positions from 2048 on, as in a rotary embedding's angles.
+    form("MatMul").when("is an outer product", einsum::is_outer_product).no_parser().by(einsum::outer_product),
+    form("Einsum").when("is an outer product", einsum::sums_nothing).no_parser().by(einsum::broadcast_product),
     form("Einsum").when("has an ellipsis, a diagonal, broadcasting or three operands", einsum::is_general).since((10, 12), RTX).no_cpu().by(einsum::in_pairs),
     form("GRU LSTM RNN").when("has the batch first", |it| it.flag("layout")).by(recurrent::time_first),
     form("GRU LSTM RNN").when("runs in reverse", |it| it.text("direction", "") == "reverse").only_cpu_lacks().by(recurrent::forwards),
@@ -207,7 +213,7 @@ pub(super) static FORMS: &[Form] = &[
     form("Loop").only_cpu_lacks().by(inline::unroll),
     form("Resize").when("", |it| resize::transform(it) != "tf_crop_and_resize").only_cpu_lacks().by(resize::by_axis),
     form("LogSoftmax").only_cpu_lacks().by(tract::log_softmax),
-    form("GlobalMaxPool MaxPool ReduceMax ReduceMin").when("", |it| it.input(0).data_type().is_float() && it.node.outputs.len() == 1)
+    form("GlobalMaxPool MaxPool ReduceMax ReduceMin").when("", tract::may_be_infinite)
         .only_cpu_lacks().by(tract::extreme),
     form("Cast").when("", |it| it.int("to", 0) == DataType::I64.code() && it.input(0).data_type() != DataType::I64).only_cpu_lacks().by(tract::to_integers),
     form("BitShift").only_cpu_lacks().by(tract::shift),

@@ -35,19 +35,25 @@ pub(in crate::build) fn configure(
     if matches!(options.precision, Precision::Bf16) {
         set("BuilderFlag::kBF16")?;
     }
-    if prepared.map_or(options.fp32.names.is_empty(), |prepared| prepared.kept.is_empty()) {
+    // In a model, pins are among the kept nodes. Elsewhere they name TensorRT's layers.
+    let pins = Some(&options.fp32.names).filter(|names| prepared.is_none() && !names.is_empty());
+    let parsed = prepared.or(network.parsed.get()).filter(|it| !it.kept.is_empty());
+    if pins.is_none() && parsed.is_none() {
         return Ok(());
     }
     let (handles, layers): (Vec<_>, Vec<_>) = layers(network)?.into_iter().unzip();
-    let chosen = match prepared {
-        Some(Prepared { model, kept, .. }) => {
-            let names = kept.iter().map(|node| &*node.name).collect();
-            let outputs = kept.iter().flat_map(|node| &node.outputs).map(|x| &**x).collect();
-            let activations = model.activations()?;
-            parsed_from(&layers, &names, &outputs, &activations.iter().map(|x| &**x).collect())
-        }
-        None => named(&layers, &options.fp32.names)?,
-    };
+    let mut chosen = pins.map_or(Ok(BTreeSet::new()), |names| named(&layers, names))?;
+    if let Some(Prepared { model, kept, .. }) = parsed {
+        let names = kept.iter().map(|node| &*node.name).collect();
+        let outputs = kept.iter().flat_map(|node| &node.outputs).map(|x| &**x).collect();
+        let activations = model.activations()?;
+        chosen.extend(parsed_from(
+            &layers,
+            &names,
+            &outputs,
+            &activations.iter().map(|x| &**x).collect(),
+        ));
+    }
     let float = trt.value("DataType::kFLOAT")?;
     let chosen = with_fused_tails(&layers, chosen);
     for index in chosen.into_iter().filter(|&index| layers[index].computes_in_floats()) {

@@ -2,9 +2,10 @@
 
 mod constraints;
 mod fix;
+mod search;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -20,6 +21,9 @@ use crate::{Calibration, CalibrationMethod, Calibrator, DataType, Model, Precisi
 const PINS: &str = "keep_fp32";
 const SAMPLES: &str = "fp16_samples";
 
+/// The log target of the one line that sums up what stays in FP32.
+const SUMMARY: &str = "nvinfer::summary";
+
 /// A scale of 1 stands for magnitudes up to this.
 const SCALE_STEPS: f32 = 127.0;
 
@@ -33,6 +37,10 @@ pub(super) struct Wishes {
     /// Whether a [`Fix`] needs TF32 to be off.
     pub no_tf32: bool,
     pub samples: Option<Calibration>,
+    /// Whether the rules by use and the search for overflow are off.
+    pub unguarded: bool,
+    /// Whether the search alone is, for a network that is defined only to make a key.
+    pub no_search: bool,
 }
 
 impl fmt::Debug for Wishes {
@@ -49,6 +57,9 @@ impl Wishes {
     }
 
     pub fn check(&self, precision: &Precision) -> Result<()> {
+        if self.unguarded && matches!(precision, Precision::Fp32) {
+            return invalid("fp16_safeguards", "nothing is in 16 bits with the precision fp32");
+        }
         let Some(samples) = &self.samples else { return Ok(()) };
         let reason = match samples.method {
             _ if !precision.has_fp16() => {
@@ -171,8 +182,15 @@ pub(super) fn half_options(
         Precision::Bf16 => HalfOptions::bf16(),
         _ => HalfOptions::fp16(),
     };
-    for (tensor, scale) in measure(source, settings, reader)?.iter().flat_map(|all| all.scales()) {
-        half = half.peak(tensor, scale * SCALE_STEPS);
+    let wishes = &settings.options.fp32;
+    half = half.keep_by_use(!wishes.unguarded);
+    if let Some(measured) = measure(source, settings, reader)? {
+        half = measured
+            .scales()
+            .fold(half, |half, (name, scale)| half.peak(name, scale * SCALE_STEPS));
+    } else if settings.options.precision.has_fp16() && !wishes.unguarded && !wishes.no_search {
+        let peaks = search::peaks(model, settings, reader)?;
+        half = peaks.into_iter().fold(half, |half, (name, peak)| half.peak(name, peak));
     }
     let pinned = pinned_nodes(&settings.options, [source, model], rewritten)?;
     Ok(Some(pinned.into_iter().fold(half, HalfOptions::keep)))
@@ -210,7 +228,34 @@ pub(super) fn lower(
         KeepReason::Unsupported => !by_flags,
         _ => true,
     });
-    let unasked = kept.iter().filter(|node| node.reason != KeepReason::Pinned);
-    unasked.for_each(|node| log::info!("{node}"));
+    kept.iter().for_each(|node| log::debug!("{node}"));
+    if !kept.is_empty() {
+        log::info!(target: SUMMARY, "{}", summary(&kept));
+    }
     Ok(kept)
+}
+
+/// One line for all of `kept`.
+fn summary(kept: &[KeptNode]) -> String {
+    let [first, rest @ ..] = kept else { return String::new() };
+    if rest.is_empty() {
+        return first.to_string();
+    }
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for node in kept {
+        *counts
+            .entry(match node.reason {
+                KeepReason::Pinned => "pinned",
+                KeepReason::Unsupported => "with no 16-bit form",
+                KeepReason::Decoding => "that decode the head",
+                KeepReason::ShapeArithmetic
+                | KeepReason::Index
+                | KeepReason::Position
+                | KeepReason::Angle => "for sizes, indices, positions or angles",
+                _ => "for FP16's range",
+            })
+            .or_default() += 1;
+    }
+    let kinds = Vec::from_iter(counts.iter().map(|(kind, count)| format!("{count} {kind}")));
+    format!("{} nodes stay in FP32: {}", kept.len(), kinds.join(", "))
 }

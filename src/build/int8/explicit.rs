@@ -7,7 +7,7 @@ use crate::build::Builder;
 use crate::build::options::{Options, invalid};
 use crate::calibration::{MADE_UP_SCALE, Opened, Port, Runner, measure, unusable};
 use crate::model::CalibrationCache;
-use crate::{Calibration, DataType, Engine, Error, Model, Precision, Result, TensorInfo, TensorRt};
+use crate::{Calibration, Engine, Error, Model, Result, TensorInfo, TensorRt};
 
 pub(super) fn quantize(
     model: &mut Model,
@@ -79,7 +79,7 @@ pub(in crate::build) fn scales(
 }
 
 /// It is used once, so it is not cached.
-fn measured_engine(settings: &Builder, exposed: &Model) -> Result<Engine> {
+pub(in crate::build) fn measured_engine(settings: &Builder, exposed: &Model) -> Result<Engine> {
     let device = match settings.gpu() {
         Err(error @ (Error::NoDriver { .. } | Error::NoDevice { count: 0, .. })) => {
             return unusable(format!("{error}; only the CPU calibrator needs no GPU"));
@@ -88,10 +88,7 @@ fn measured_engine(settings: &Builder, exposed: &Model) -> Result<Engine> {
     };
     let (inputs, mut shapes) = (exposed.inputs(), settings.options.shapes.clone());
     shapes.retain(|name| inputs.iter().any(|input| input.name() == name));
-    // FP16 that the model has itself cannot be kept to its place on every version.
-    let fp16 = !settings.start()?.capabilities().strong_typing && exposed.uses(DataType::F16);
     let options = Options {
-        precision: if fp16 { Precision::Fp16 } else { Precision::Fp32 },
         shapes,
         workspace: settings.options.workspace,
         optimization_level: settings.options.optimization_level,

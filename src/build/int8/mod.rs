@@ -7,7 +7,7 @@ mod implicit;
 use std::sync::Arc;
 
 pub(super) use calibrator::Calibrating;
-pub(super) use explicit::scales;
+pub(super) use explicit::{measured_engine, scales};
 pub(super) use implicit::configure;
 
 use super::options::{Options, invalid};

@@ -12,7 +12,7 @@ use super::{Kept, Network};
 use crate::build::options::{Options, invalid};
 use crate::build::{Builder, Kind, Source, compile as raw};
 use crate::cuda::{hold_off_captures, keeping_context};
-use crate::{Calibrator, Device, Plan, Precision, Result, TensorRt};
+use crate::{Calibrator, DataType, Device, Plan, Precision, Result, TensorRt};
 
 type Closure<'w> = dyn for<'n> Fn(&Network<'n, 'w>) -> Result<()> + Send + Sync + 'w;
 
@@ -23,8 +23,8 @@ type Closure<'w> = dyn for<'n> Fn(&Network<'n, 'w>) -> Result<()> + Send + Sync 
 /// | option | with a definition |
 /// |---|---|
 /// | `max_batch_size`, `shapes` | the axis must be -1 in the input |
-/// | `Precision::Fp16`, `Bf16` | needs [`precision_flags`]; elsewhere use 16-bit inputs, weights and casts |
-/// | `Precision::Int8` | the same, and [`Calibrator::TensorRt`] or the network's own Q/DQ layers |
+/// | `Precision::Fp16`, `Bf16` | a parsed model follows the rules for models; your own layers need [`precision_flags`], and elsewhere keep their types |
+/// | `Precision::Int8` | needs [`precision_flags`], and [`Calibrator::TensorRt`] or the network's own Q/DQ layers |
 /// | `keep_fp32` | with one of those, by the name that [`Network::named`] gave |
 /// | `keep_fp32_if`, `fp16_samples` | refused |
 /// | `tf32(false)` | needs [`tf32_flag`] |
@@ -64,7 +64,7 @@ pub(in crate::build) trait Define: fmt::Debug + Sync {
     fn define<'n>(
         &self,
         raw: &'n raw::Network,
-        options: &Options,
+        settings: &Builder,
         key: Option<&mut Sha256>,
     ) -> Result<Kept<'n>>;
 }
@@ -73,14 +73,14 @@ impl Define for Definition<'_> {
     fn define<'n>(
         &self,
         raw: &'n raw::Network,
-        options: &Options,
+        settings: &Builder,
         key: Option<&mut Sha256>,
     ) -> Result<Kept<'n>> {
         let network = Network {
             raw,
             // SAFETY: the network owns itself, and is borrowed for `'n`.
             handle: unsafe { Handle::new(raw.trt, raw.as_ptr())? },
-            options: options.clone(),
+            settings: settings.clone(),
             kept: RefCell::default(),
             loops: RefCell::default(),
             trace: key.as_deref().map(|key| RefCell::new(Trace::new(key.clone()))),
@@ -89,7 +89,7 @@ impl Define for Definition<'_> {
         keeping_context(|| self.0(&network))?;
         network.check_complete()?;
         network.bound_loops()?;
-        network.check_suits(options)?;
+        network.check_suits(&settings.options)?;
         if let (Some(key), Some(trace)) = (key, network.trace) {
             *key = trace.into_inner().key;
         }
@@ -106,7 +106,9 @@ pub(in crate::build) fn identify(
 ) -> Result<()> {
     let _current = device.map(|device| device.enter()).transpose()?;
     let _no_captures = hold_off_captures();
-    definition.define(&empty(trt, options)?, options, Some(key)).map(drop)
+    let mut settings = Builder { options: options.clone(), ..Builder::new() };
+    settings.options.fp32.no_search = true;
+    definition.define(&empty(trt, options)?, &settings, Some(key)).map(drop)
 }
 
 pub(in crate::build) fn compile(
@@ -117,8 +119,9 @@ pub(in crate::build) fn compile(
     fp16: bool,
 ) -> Result<Plan> {
     let network = empty(trt, &settings.options)?;
-    let _kept = definition.define(&network, &settings.options, None)?;
-    raw::finish(settings, &network, device, fp16, None)
+    let _kept = definition.define(&network, settings, None)?;
+    let has_fp16 = network.parsed.get().is_some_and(|it| it.model.uses(DataType::F16));
+    raw::finish(settings, &network, device, fp16 || has_fp16 && !network.strongly_typed, None)
 }
 
 /// Refuses the options that suit no definition on this version, and makes the network.
@@ -136,8 +139,11 @@ fn empty(trt: TensorRt, options: &Options) -> Result<raw::Network> {
             if can.strong_typing { Typing::Strong } else { Typing::Weak },
         );
     }
-    let feature = "choice of precision for a definition (give its tensors the types that you want)";
-    trt.require(feature, |can| can.precision_flags)?;
+    // Only a model that the definition parses can then be given the precision.
+    if !trt.capabilities().precision_flags && options.calibration().is_none() {
+        return raw::Network::new(trt, Typing::Strong);
+    }
+    require_flags(trt)?;
     if options.calibration().is_some_and(|calibration| {
         let by_tensorrt = calibration
             .calibrator
@@ -148,6 +154,11 @@ fn empty(trt: TensorRt, options: &Options) -> Result<raw::Network> {
         return invalid("calibration", reason);
     }
     raw::Network::new(trt, Typing::Weak)
+}
+
+fn require_flags(trt: TensorRt) -> Result<()> {
+    let feature = "choice of precision for a definition (give its tensors the types that you want)";
+    trt.require(feature, |can| can.precision_flags)
 }
 
 impl Network<'_, '_> {
@@ -167,6 +178,9 @@ impl Network<'_, '_> {
     }
 
     fn check_suits(&self, options: &Options) -> Result<()> {
+        if !matches!(options.precision, Precision::Fp32) && self.kept.borrow().parsed.is_none() {
+            require_flags(self.raw.trt)?;
+        }
         let mut names = Vec::new();
         for input in self.inputs()? {
             let (name, shape) = (input.name()?, input.shape()?);

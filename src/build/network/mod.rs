@@ -97,9 +97,8 @@ pub use weights::Weights;
 pub use window::{PaddingMode, Pooling, Window};
 
 use super::onnx::Parsed;
-use super::options::Options;
 use super::options::invalid;
-use super::prepare::Reader;
+use super::{Builder, prepare};
 use crate::{DataType, Model, Result, Tensor};
 
 /// A lifetime that can neither grow nor shrink, so that no other is taken for it.
@@ -113,7 +112,7 @@ type Exactly<'a> = PhantomData<fn(&'a ()) -> &'a ()>;
 pub struct Network<'n, 'w> {
     raw: &'n super::compile::Network,
     handle: Handle<'n, INetworkDefinition>,
-    options: Options,
+    settings: Builder,
     kept: RefCell<Kept<'n>>,
     loops: RefCell<Vec<trips::Trips<'n>>>,
     /// Only when the cache needs a key.
@@ -189,15 +188,11 @@ impl<'n, 'w> Network<'n, 'w> {
         {
             return invalid("parse", "the network is not empty: parse first, and then add to it");
         }
-        let mut model = model.clone();
-        let notes = Reader::Loaded(self.raw.trt).lower(&mut model, &self.options)?;
-        notes.iter().for_each(|note| log::warn!("{note}"));
-        if self.raw.trt.capabilities().compiles_at_run_time {
-            model.protect_biases()?;
-        }
+        let prepared = prepare::for_definition(model, &self.settings, self.raw.trt)?;
+        let model = &self.raw.parsed.get_or_init(|| prepared).model;
         // Even a parser that fails is kept: it owns the weights of the layers that it did add.
-        self.kept.borrow_mut().parsed.insert(Parsed::new(self.raw)?).parse(&model)?;
-        self.trace_parsed(&model)
+        self.kept.borrow_mut().parsed.insert(Parsed::new(self.raw)?).parse(model)?;
+        self.trace_parsed(model)
     }
 
     /// Adds a constant.

@@ -23,6 +23,36 @@ pub fn is_general(call: &Call) -> bool {
     !equation.and_then(|it| is_plain(call, &it)).unwrap_or(!call.text("equation", "").contains('.'))
 }
 
+pub fn is_outer_product(call: &Call) -> bool {
+    let is_plain =
+        |x: &Value| matches!(x.rank(), Ok(2..)) && x.origin(&["DequantizeLinear"]).is_none();
+    matches!(call.input(0).fixed(-1), Ok(1)) && call.inputs().iter().all(is_plain)
+}
+
+pub fn outer_product<'w>(call: &Call<'w>) -> Outputs<'w> {
+    Ok((call.input(0) * call.input(1)).into())
+}
+
+pub fn sums_nothing(call: &Call) -> bool {
+    let is_kept = |equation: &Equation, labels: &Vec<Label>| {
+        equation.output.iter().filter(|label| labels.contains(label)).count() == labels.len()
+    };
+    call.infer(Equation::of).is_ok_and(|it| it.inputs.iter().all(|labels| is_kept(&it, labels)))
+}
+
+pub fn broadcast_product<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let equation = call.infer(Equation::of)?;
+    let aligned = |(x, labels): (Value<'w>, &Vec<Label>)| {
+        let places: Vec<_> =
+            equation.output.iter().map(|label| labels.iter().position(|it| it == label)).collect();
+        let absent = (0..).zip(&places).filter(|(_, place)| place.is_none()).map(|(axis, _)| axis);
+        x.transpose(&Vec::from_iter(places.iter().flatten().map(|&axis| axis as i64)))
+            .unsqueeze(&Vec::from_iter(absent))
+    };
+    Ok(known(call.inputs().into_iter().zip(&equation.inputs).map(aligned).reduce(|a, b| a * b))?
+        .into())
+}
+
 struct Term<'w> {
     tensor: Value<'w>,
     labels: Vec<Label>,

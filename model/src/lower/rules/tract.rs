@@ -4,6 +4,14 @@ use crate::DataType;
 use crate::lower::emit::{Call, Value};
 use crate::lower::form::Outputs;
 
+pub fn may_be_infinite(call: &Call) -> bool {
+    let is_magnitude = call.op() != "ReduceMin" && call.input(0).origin(&["Abs", "Relu"]).is_some();
+    let is_empty = call.input(0).fact(|fact| fact.is_empty());
+    call.input(0).data_type().is_float()
+        && call.node.outputs.len() == 1
+        && (is_empty || !is_magnitude)
+}
+
 /// tract starts a maximum from the lowest finite number, so it never gives minus infinity.
 pub fn extreme<'w>(call: &Call<'w>) -> Outputs<'w> {
     let (x, is_least) = (call.input(0), call.op() == "ReduceMin");

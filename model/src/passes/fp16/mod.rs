@@ -9,6 +9,7 @@ mod options;
 mod plan;
 mod range;
 mod rewrite;
+mod uses;
 
 use std::fmt;
 
@@ -75,8 +76,20 @@ pub enum KeepReason {
         /// The tensor.
         tensor: String,
     },
-    /// It computes a shape, a scale or an index, and FP16 cannot count past 2048.
+    /// It computes a shape or a scale, and FP16 cannot count past 2048.
     ShapeArithmetic,
+    /// Its result becomes an integer, such as an index.
+    Index,
+    /// It computes a sampling grid, or the boxes that a node reads.
+    Position,
+    /// It computes an angle, or its sine, cosine or tangent.
+    Angle,
+    /// It computes a logarithm, or its argument.
+    Logarithm,
+    /// It adds an input to the scores of a softmax, as a mask that may hold the lowest FP32.
+    Mask,
+    /// It turns the last layers' results into boxes, keypoints or the like.
+    Decoding,
     /// It quantises, dequantises, or reads what was dequantised.
     Quantized,
     /// It has no FP16 form that this crate knows, or holds a subgraph.
@@ -97,7 +110,13 @@ impl fmt::Display for KeepReason {
                 write!(f, "weight {weight:?} is outside FP16's range")
             }
             Self::InputOutOfRange { tensor } => write!(f, "{tensor:?} may be outside FP16's range"),
-            Self::ShapeArithmetic => f.write_str("it computes a shape, a scale or an index"),
+            Self::ShapeArithmetic => f.write_str("it computes a shape or a scale"),
+            Self::Index => f.write_str("it computes an index or another integer"),
+            Self::Position => f.write_str("it computes or reads positions"),
+            Self::Angle => f.write_str("it computes or reads an angle"),
+            Self::Logarithm => f.write_str("it computes a logarithm or its argument"),
+            Self::Mask => f.write_str("it applies a mask that may be outside FP16's range"),
+            Self::Decoding => f.write_str("it decodes the network's head"),
             Self::Quantized => f.write_str("it works on quantised values"),
             Self::Unsupported => f.write_str("it has no known 16-bit form"),
         }

@@ -11,6 +11,7 @@ pub struct HalfOptions {
     pub(super) data_type: DataType,
     pub(super) pinned: BTreeSet<String>,
     pub(super) peaks: BTreeMap<String, f32>,
+    pub(super) by_use: bool,
 }
 
 impl HalfOptions {
@@ -20,7 +21,12 @@ impl HalfOptions {
 
     /// To FP16, which has 11 significant bits and ends at 65504.
     pub fn fp16() -> Self {
-        Self { data_type: DataType::F16, pinned: BTreeSet::new(), peaks: BTreeMap::new() }
+        Self {
+            data_type: DataType::F16,
+            pinned: BTreeSet::new(),
+            peaks: BTreeMap::new(),
+            by_use: true,
+        }
     }
 
     /// To BF16, which has 8 significant bits and FP32's range, so that nothing is kept for its size.
@@ -32,6 +38,13 @@ impl HalfOptions {
     /// Keeps the node `name` in FP32. One that has no name goes by its first output's.
     pub fn keep(mut self, name: impl Into<String>) -> Self {
         self.pinned.insert(name.into());
+        self
+    }
+
+    /// Whether indices, positions, angles, logarithms, masks and the decoding of a head stay in
+    /// FP32, back to the last learned layer. The default is `true`.
+    pub fn keep_by_use(mut self, keep: bool) -> Self {
+        self.by_use = keep;
         self
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::bounds::{Bounds, Hazard};
 use super::range::is_out_of_range;
-use super::{HalfOptions, KeepReason};
+use super::{HalfOptions, KeepReason, uses};
 use crate::infer::Facts;
 use crate::onnx::{Graph, Node, Weight, ops};
 use crate::passes::int8::between_quantizers;
@@ -42,8 +42,9 @@ pub(super) fn choose(graph: &Graph, facts: &Facts, options: &HalfOptions) -> Res
         half: HashSet::new(),
     };
     let fused = between_quantizers(graph);
+    let used = if options.by_use { uses::find(graph, facts) } else { HashMap::new() };
     let nodes = graph.nodes.iter().enumerate();
-    let choices = nodes.map(|(index, node)| plan.visit(node, fused.contains(&index)));
+    let choices = nodes.map(|(at, node)| plan.visit(node, fused.contains(&at), used.get(&at)));
     let mut choices = choices.collect::<Result<Vec<_>>>()?;
     // A weight that is only moved about, and then read in FP16 alone, can be FP16 from the start.
     let mut full: HashSet<&str> = graph.outputs.iter().map(|output| output.name.as_str()).collect();
@@ -106,7 +107,13 @@ struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn visit(&mut self, node: &'a Node, in_int8_layer: bool) -> Result<Choice> {
+    /// `used` is why the use of its result keeps the node in FP32, if it does.
+    fn visit(
+        &mut self,
+        node: &'a Node,
+        in_int8_layer: bool,
+        used: Option<&KeepReason>,
+    ) -> Result<Choice> {
         let (op, reads) = (node.standard_op(), node.reads());
         let outputs = node.outputs.iter().map(String::as_str);
         let any = |set: &HashSet<&str>| reads.iter().any(|name| set.contains(name));
@@ -120,7 +127,12 @@ impl<'a> Plan<'a> {
         let choice = if in_int8_layer {
             Choice::Keep(KeepReason::Quantized)
         } else if self.has_floats(node) {
-            self.choose(node, varies, measured, hazard.as_ref())?
+            match (self.choose(node, varies, measured, hazard.as_ref())?, used) {
+                (Choice::Keep(own), _) if own != KeepReason::Unsupported => Choice::Keep(own),
+                (Choice::Either, _) => Choice::Either,
+                (_, Some(reason)) if varies => Choice::Keep(reason.clone()),
+                (choice, _) => choice,
+            }
         } else {
             Choice::Leave
         };

@@ -86,7 +86,8 @@ def pooling(g, x, s):
     if op == "MaxPool" or g.opset >= 19:
         more |= {"dilations": g.pick([1, 1], [2, 1]), "ceil_mode": g.pick(0, 1)}
     if op == "AveragePool":
-        more["count_include_pad"] = g.pick(0, 1)
+        # ONNX and onnxruntime disagree on a dilated window that rounds up and counts its padding.
+        more["count_include_pad"] = g.pick(0, int(more.get("dilations") != [2, 1] or not more["ceil_mode"]))
     return g(op, x, kernel_shape=g.pick([2, 2], [2, 3]), **more)
 
 
@@ -351,8 +352,14 @@ def einsum(g, x, s):
         ("bcij,jk,kl->bcil", (s[3], 3), (3, 4)),
         ("bcIj,cd->bdIj", (s[1], 3)),
         ("bcij,cd->bdij", (s[1], 3)),
+        ("bcij,kc->bkicj", (2, s[1])),
     )
     return g("Einsum", x, *[g.normal(*shape) * 0.4 for shape in shapes], equation=equation)
+
+
+@kind()
+def outer_product(g, x, s):
+    return g("MatMul", g("Unsqueeze", x, [4]), g.normal(1, 3))
 
 
 @kind()
