@@ -1,3 +1,4 @@
+use nvinfer::sys::Owned;
 use nvinfer::{
     Builder, Context, DataType, Error, Model, Plan, PlanFault, Precision, RefitFault, Rewrite,
 };
@@ -15,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         refit_with_no_metadata_refuses_a_wrong_length,
         refit_fills_a_stripped_plan,
         refit_is_asked_of_a_stripped_plan_with_no_metadata,
+        refit_sees_a_stripped_plan_by_its_size,
         refit_and_run_a_version_compatible_plan,
     ]
 }
@@ -116,6 +118,34 @@ fn refit_is_asked_of_a_stripped_plan_with_no_metadata() -> Outcome {
     let plan = Plan::from_bytes(stripping_builder()?.build_plan(&layered(RECIPE))?.as_bytes())?;
     assert_error(tensorrt()?.load_engine(&plan), &["is stripped"]);
     assert_error(tensorrt()?.refit(&plan)?.into_engine(), &["must be set"]);
+    Ok(())
+}
+
+/// What tells a stripped plan before 10.16. It holds for later versions too, which are simply asked.
+fn refit_sees_a_stripped_plan_by_its_size() -> Outcome {
+    let (trt, model) = (tensorrt()?.sys(), layered(Recipe { channels: 32, ..RECIPE }));
+    let stripped = stripping_builder()?.build_plan(&model)?;
+    let whole = gpu_builder()?.refittable(true).build_plan(&model)?;
+    let _current = nvinfer::cudarc::driver::CudaContext::new(0)?;
+    for (plan, is_stripped) in [(stripped, true), (whole, false)] {
+        let refit = tensorrt()?.refit(&plan)?;
+        let count: usize = refit.weights().iter().filter_map(|weights| weights.count()).sum();
+        let (bytes, runtime) = (plan.as_bytes(), trt.create_runtime()?);
+        // SAFETY: each object is live, and is dropped before the one that made it.
+        let bare = unsafe {
+            let engine =
+                trt.IRuntime_deserializeCudaEngine(runtime.as_ptr(), bytes.as_ptr(), bytes.len())?;
+            let engine = Owned::new(trt, engine)?;
+            let config = trt.ICudaEngine_createSerializationConfig(engine.as_ptr())?;
+            let config = Owned::new(trt, config)?;
+            let strip = trt.value("SerializationFlag::kEXCLUDE_WEIGHTS")?;
+            assert!(trt.ISerializationConfig_setFlag(config.as_ptr(), strip)?);
+            let bare = trt.ICudaEngine_serializeWithConfig(engine.as_ptr(), config.as_ptr())?;
+            Owned::new(trt, bare)?.bytes()?.len()
+        };
+        let lost = bytes.len().saturating_sub(bare);
+        assert_eq!(lost < count / 8, is_stripped, "{lost} bytes for {count} weights");
+    }
     Ok(())
 }
 

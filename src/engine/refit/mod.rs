@@ -2,6 +2,7 @@
 
 mod fault;
 mod refitter;
+mod stripped;
 mod weights;
 
 use std::collections::BTreeSet;
@@ -9,15 +10,16 @@ use std::fmt;
 use std::time::Instant;
 
 pub use fault::RefitFault;
-use nvinfer_sys::{Method, Owned, watch_quietly};
+use nvinfer_sys::Owned;
 use refitter::{Refitter, Role, Which};
+pub(super) use stripped::check_whole;
 pub(crate) use weights::Values;
 pub use weights::WeightsInfo;
 
 use super::{Engine, Loaded};
 use crate::cuda::hold_off_captures;
 use crate::error::{accepted, attempt};
-use crate::{DataType, Device, Element, Plan, PlanFault, Result, Tensor, TensorRt};
+use crate::{DataType, Device, Element, Plan, Result, Tensor, TensorRt};
 
 /// A plan that is loaded onto a GPU to be given other weights, and becomes an [`Engine`] or a new
 /// [`Plan`].
@@ -71,7 +73,7 @@ impl Refit {
         }
         let is_stripped = match plan.metadata() {
             Some(_) => plan.is_stripped(),
-            None => lacks_weights(trt, &loaded, &refitter)?,
+            None => stripped::lacks_weights(plan, &loaded, &refitter)?,
         };
         let unset = weights.iter().filter(|_| is_stripped).map(|it| it.name.clone()).collect();
         let plan = plan.without_bytes();
@@ -191,36 +193,6 @@ impl Refit {
 
     pub(crate) fn note_all_set(&mut self) {
         self.unset.clear();
-    }
-}
-
-/// Whether the engine is stripped, as far as TensorRT tells before anything is set.
-fn lacks_weights(trt: TensorRt, loaded: &Loaded, refitter: &Refitter) -> Result<bool> {
-    let trt = trt.sys();
-    if !trt.has(Method::ICudaEngine_getEngineStat) {
-        return Ok(!refitter.roles(Which::Missing)?.is_empty());
-    }
-    let stat = trt.value("EngineStat::kSTRIPPED_WEIGHTS_SIZE")?;
-    // SAFETY: the engine is live. For a whole one, this logs an error and gives -1.
-    Ok(watch_quietly(|| unsafe { trt.ICudaEngine_getEngineStat(loaded.as_ptr(), stat) }).0? > 0)
-}
-
-/// Refuses a stripped plan that has no metadata to say so. `loaded` has no context yet.
-pub(super) fn check_whole(
-    trt: TensorRt,
-    device: Device,
-    plan: &Plan,
-    loaded: &Loaded,
-) -> Result<()> {
-    if plan.metadata().is_some() || !trt.capabilities().stripped_plans {
-        return Ok(());
-    }
-    // SAFETY: the engine has no context, and outlives this call.
-    match unsafe { Refitter::new(trt, device, loaded)? } {
-        Some(refitter) if lacks_weights(trt, loaded, &refitter)? => {
-            Err(plan.error(PlanFault::Stripped))
-        }
-        _ => Ok(()),
     }
 }
 
