@@ -211,7 +211,7 @@ extern "C" __global__ void top_k(const TopK job) {
     const auto best_after = [&](Ranked last) {
         Ranked best = {0x7fffffff, -infinity};
         for (int index = threadIdx.x; index < job.classes; index += TOP_K_THREADS) {
-            // A NaN ranks last.
+            // A NaN must still get an index. The host refuses the frame.
             const Ranked next = {index, fmaxf(score(index), -infinity)};
             if (precedes(last, next) && precedes(next, best)) best = next;
         }

@@ -11,11 +11,12 @@ pub(super) fn is_ruled_out(engine: &Engine) -> bool {
         || has_conditional && !engine.0.trt.capabilities().refuses_captured_conditionals
 }
 
-/// Whether it may be, since another program's plan tells of neither a DLA nor a conditional.
+/// Whether it may be: a graph misses what a C++ plugin launches on the default stream, and another
+/// program's plan tells of neither a DLA nor a conditional.
 pub(super) fn is_in_doubt(engine: &Engine) -> Result<bool> {
     let (trt, device) = (engine.0.trt, engine.0.device);
-    if engine.metadata().is_some() {
-        return Ok(false);
+    if engine.0.has_foreign_plugin || engine.metadata().is_some() {
+        return Ok(engine.0.has_foreign_plugin);
     }
     let is_at_risk = trt.capabilities().dies_of_captured_conditionals;
     // A conditional is always inside a layer that TensorRT's own compiler made.

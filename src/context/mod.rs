@@ -6,11 +6,13 @@ mod bind;
 mod buffers;
 mod capture;
 mod choice;
+mod nan;
 mod outputs;
 mod runner;
 mod runners;
 mod scratch;
 mod slot;
+mod streams;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -21,14 +23,16 @@ use buffers::Buffer;
 pub(crate) use buffers::Place;
 pub use buffers::{Input, Output};
 use cudarc::driver::CudaStream;
+use nan::NanCheck;
 pub use outputs::Outputs;
 use runners::Runners;
 pub use scratch::Scratch;
 use serde::{Deserialize, Serialize};
 pub(crate) use slot::normalise;
 use slot::{Route, Slot};
+use streams::Streams;
 
-use crate::cuda::{Event, Stream, StreamRef};
+use crate::cuda::StreamRef;
 use crate::{Engine, Error, Result, TensorFault};
 
 /// How a run reaches the GPU.
@@ -86,9 +90,7 @@ pub struct Context {
     chosen_profile: Option<usize>,
     /// The optimisation profile for the last [`Context::bind`].
     bound_profile: usize,
-    stream: Stream,
-    callers_stream: Option<Arc<CudaStream>>,
-    event: Event,
+    streams: Streams,
     launch: Launch,
     /// With its optimisation profile.
     last_launch: Option<(Launch, usize)>,
@@ -112,18 +114,17 @@ impl Context {
         let avoids_graphs = capture::is_ruled_out(&engine) || capture::is_in_doubt(&engine)?;
         if avoids_graphs {
             log::info!(
-                "running without a CUDA graph, since the engine may use a DLA or an if-else"
+                "running without a CUDA graph, since the engine may use a DLA, an if-else or a \
+                 C++ plugin"
             );
         }
         let _current = shared.device.enter()?;
-        Ok(Context {
+        let mut context = Context {
             runners: Runners::new(&engine, scratch)?,
             chosen_profile: None,
             bound_profile: 0,
             slots: shared.ports.iter().map(|_| Slot::default()).collect(),
-            stream: Stream::new(shared.device)?,
-            callers_stream: None,
-            event: Event::new(shared.device)?,
+            streams: Streams::new(shared)?,
             launch: if option("debug_sync") == Some("true") {
                 Launch::DebugSync
             } else if avoids_graphs {
@@ -133,7 +134,9 @@ impl Context {
             },
             last_launch: None,
             engine,
-        })
+        };
+        context.allow_nan(!nan::is_suspect(&context.engine));
+        Ok(context)
     }
 
     /// Runs the engine on `inputs`, each a name and its data, and brings the outputs to the host.
@@ -200,16 +203,33 @@ impl Context {
         Ok(self.runners.get(self.bound_profile, true)?.execution.take_layer_times())
     }
 
-    /// Runs on `stream` from now on, after whatever it already holds, instead of on the context's
-    /// own stream. The engine keeps the stream alive, since TensorRT may go on using it.
+    /// Says whether an output may reach the host with a NaN in it. If not, the run ends in
+    /// [`TensorFault::Nan`], after it has written all outputs. One that stays on the GPU is not checked.
+    ///
+    /// By default it may not if the engine was built for FP16 or INT8, has an FP16 input or output,
+    /// or has no metadata to tell its precision.
+    pub fn allow_nan(&mut self, allow: bool) {
+        let outputs = self.engine.0.ports.iter().zip(&mut self.slots);
+        for (port, slot) in outputs.filter(|(port, _)| !port.is_input) {
+            let wanted = NanCheck::new(port.info.data_type()).filter(|_| !allow);
+            if wanted.is_some() != slot.nan_check.is_some() {
+                self.runners.forget_graphs();
+                slot.nan_check = wanted;
+            }
+        }
+    }
+
+    /// Starts each later run after whatever `stream` holds then, and replays graphs on it. The
+    /// context keeps the stream until it is given another.
     pub fn set_stream(&mut self, stream: Arc<CudaStream>) -> Result<()> {
         if stream.context().cu_ctx() != self.engine.device().context() {
             let reason =
                 format!("the stream is not in the primary context of {:?}", self.engine.device());
             return Err(Error::InvalidOption { option: "set_stream", reason });
         }
-        self.engine.0.keep_alive(&stream);
-        self.callers_stream = Some(stream);
+        // cudarc makes its context current when it drops the stream from before.
+        let _current = self.engine.device().enter()?;
+        self.streams.callers = Some(stream);
         Ok(())
     }
 
@@ -219,6 +239,9 @@ impl Context {
     /// A plan without our metadata is enqueued by default where it could be such a one: on a machine
     /// with a DLA, or with a `ForeignNode` layer on TensorRT 8 or 9. Ask for [`Launch::Graph`] then
     /// only if you know that it is not.
+    ///
+    /// So is an engine with a C++ plugin, since a graph misses what that launches on the default
+    /// stream. Ask for one only if the plugin keeps to the stream that it is given.
     pub fn set_launch(&mut self, launch: Launch) {
         let is_refused = launch == Launch::Graph && capture::is_ruled_out(&self.engine);
         self.launch = if is_refused { Launch::Enqueue } else { launch };
@@ -259,10 +282,7 @@ impl Context {
 
     /// The stream that runs go to.
     pub(crate) fn stream(&self) -> StreamRef {
-        match &self.callers_stream {
-            Some(stream) => StreamRef { device: self.engine.device(), handle: stream.cu_stream() },
-            None => self.stream.get(),
-        }
+        self.streams.front()
     }
 
     /// # Safety
@@ -273,16 +293,15 @@ impl Context {
         let turn = scratch.as_ref().map(Scratch::take_turn);
         // SAFETY: the stream is waited for on every path, before the borrows can end.
         let started = catch_unwind(AssertUnwindSafe(|| unsafe { self.start(profile) }));
-        let finished = self.stream().synchronize();
+        let finished = self.streams.synchronize();
         drop(turn);
         started.unwrap_or_else(|panic| resume_unwind(panic)).and(finished)?;
-        for (port, slot) in
-            self.engine.0.ports.iter().zip(&mut self.slots).filter(|(port, _)| !port.is_input)
-        {
-            // SAFETY: the run is over, and the caller vouches for the buffer.
-            unsafe { slot.deliver(port) };
-        }
-        Ok(())
+        let outputs = self.engine.0.ports.iter().zip(&mut self.slots);
+        let outputs = outputs.filter(|(port, _)| !port.is_input);
+        // SAFETY: the run is over, and the caller vouches for the buffers.
+        let delivered = outputs.map(|(port, slot)| unsafe { slot.deliver(port) });
+        // All are delivered, even after one with a NaN.
+        delivered.reduce(Result::and).unwrap_or(Ok(()))
     }
 
     /// Enqueues the run of the last [`Context::bind`], and does not wait for it.
@@ -291,9 +310,9 @@ impl Context {
     /// The device's context is current, and any run in flight has the same shapes and the same
     /// aligned device buffers, for all inputs and outputs. The bound buffers and `self` are otherwise
     /// left alone until [`Context::stream`] is done, even if this fails or panics. No other context
-    /// uses its scratch memory meanwhile.
+    /// uses its scratch memory meanwhile. With a caller's stream, both streams are waited for.
     pub(crate) unsafe fn start(&mut self, profile: bool) -> Result<()> {
-        let (engine, stream) = (&*self.engine.0, self.stream());
+        let (engine, stream) = (&*self.engine.0, self.streams.front());
         let runner = self.runners.get(self.bound_profile, profile)?;
         let wanted = if profile { Launch::Enqueue } else { self.launch };
         runner.resolve_shapes(engine, &mut self.slots)?;
@@ -310,13 +329,12 @@ impl Context {
                 && handle != stream.handle
                 && handle != followed
             {
-                stream.follow(StreamRef { device: engine.device, handle }, &self.event)?;
+                self.streams.follow(StreamRef { device: engine.device, handle })?;
                 followed = handle;
             }
         }
         // SAFETY: the slots are prepared, and the caller leaves them alone.
-        let launch =
-            unsafe { runner.launch(engine, &mut self.slots, wanted, stream, &self.stream)? };
+        let launch = unsafe { runner.launch(engine, &mut self.slots, wanted, &self.streams)? };
         self.last_launch = Some((launch, self.bound_profile));
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The way that one tensor's data takes between the caller and TensorRT.
 
 use super::buffers::{Buffer, Layout, Place};
+use super::nan::NanCheck;
 use crate::cuda::driver::CUdeviceptr;
 use crate::cuda::{DeviceMemory, PinnedMemory, StreamRef};
 use crate::engine::Port;
@@ -41,6 +42,8 @@ pub(super) struct Slot {
     /// The elements of an input that is a shape tensor.
     pub values: Vec<i64>,
     pub route: Route,
+    /// For an output that must not reach the host with a NaN. A captured graph refers to it.
+    pub nan_check: Option<NanCheck>,
     device: Option<DeviceMemory>,
     pinned: Option<PinnedMemory>,
     generation: u64,
@@ -121,8 +124,21 @@ impl Slot {
                 (address, Copy::Pinned(pinned))
             }
         };
+        self.set_route(device, address, bytes, copy)
+    }
+
+    fn set_route(
+        &mut self,
+        device: Device,
+        address: CUdeviceptr,
+        bytes: usize,
+        copy: Copy,
+    ) -> Result<()> {
         self.route = Route { address, bytes, copy, generation: self.generation };
-        Ok(())
+        match (copy, &mut self.nan_check) {
+            (Copy::Pinned(_), Some(check)) => check.prepare(device, bytes),
+            _ => Ok(()),
+        }
     }
 
     /// Chooses the route for an output that TensorRT is writing to `address`, and enqueues its copy.
@@ -142,7 +158,7 @@ impl Slot {
             Some(Place::Device { address, .. }) => Copy::Device(address),
             _ => Copy::Pinned(self.pinned_memory(stream.device, bytes)?),
         };
-        self.route = Route { address, bytes, copy, generation: self.generation };
+        self.set_route(stream.device, address, bytes, copy)?;
         // SAFETY: both ends hold the route's bytes, and the caller vouches for the rest.
         unsafe { self.enqueue_copy(port, stream) }
     }
@@ -164,7 +180,7 @@ impl Slot {
         Ok(self.pinned.insert(PinnedMemory::new(device, bytes)?).as_ptr())
     }
 
-    /// Enqueues the route's copy, if it has one.
+    /// Enqueues the route's copy, if it has one, and the search for NaN in a large output.
     ///
     /// # Safety
     /// The slot was prepared for this run, and is left alone until the stream has done the copy.
@@ -175,27 +191,37 @@ impl Slot {
             match (copy, port.is_input) {
                 (Copy::Nothing | Copy::InPlace, _) => Ok(()),
                 (Copy::Pinned(host), true) => stream.upload(address, host, bytes),
-                (Copy::Pinned(host), false) => stream.download(host, address, bytes),
+                (Copy::Pinned(host), false) => {
+                    if let Some(check) = &self.nan_check {
+                        check.enqueue(stream, address, bytes, self.shape.volume())?;
+                    }
+                    stream.download(host, address, bytes)
+                }
                 (Copy::Device(theirs), true) => stream.copy(address, theirs, bytes),
                 (Copy::Device(theirs), false) => stream.copy(theirs, address, bytes),
             }
         }
     }
 
-    /// Hands an output that has reached the host over to the caller's slice, if there is one.
+    /// Hands an output that has reached the host over to the caller's slice, if there is one,
+    /// and then checks it for NaN.
     ///
     /// # Safety
     /// The run is over, and the buffer is still borrowed.
-    pub unsafe fn deliver(&mut self, port: &Port) {
+    pub unsafe fn deliver(&mut self, port: &Port) -> Result<()> {
         let (Copy::Pinned(_) | Copy::InPlace, Some(pinned)) = (self.route.copy, &mut self.pinned)
         else {
-            return;
+            return Ok(());
         };
         let bytes = &mut pinned.bytes_mut()[..self.route.bytes];
         normalise(port.info.data_type(), bytes);
         if let Some(Buffer { place: Place::Host(values), .. }) = self.buffer {
             // SAFETY: `prepare` checked the slice's length, and the bytes are valid elements.
             unsafe { values.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        }
+        match &self.nan_check {
+            Some(check) if check.fails(bytes) => Err(port.error(TensorFault::Nan)),
+            _ => Ok(()),
         }
     }
 

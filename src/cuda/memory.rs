@@ -63,7 +63,6 @@ impl PinnedMemory {
     }
 
     /// Memory that kernels can also use in place, at [`PinnedMemory::device_address`].
-    #[cfg(feature = "vision")]
     pub fn mapped(device: Device, bytes: usize) -> Result<Self> {
         const DEVICE_MAP: u32 = 2;
         PinnedMemory::with_flags(device, bytes, DEVICE_MAP)
@@ -85,7 +84,6 @@ impl PinnedMemory {
     }
 
     /// Where kernels find memory that is [`PinnedMemory::mapped`]. The context must be current.
-    #[cfg(feature = "vision")]
     pub fn device_address(&self) -> Result<CUdeviceptr> {
         let (driver, mut address) = (self.device.driver(), 0);
         // SAFETY: the memory is live, and `address` is a place for the result.

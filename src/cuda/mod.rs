@@ -6,6 +6,7 @@ pub(crate) mod driver;
 mod graph;
 mod kernel;
 mod memory;
+mod nan;
 mod stream;
 
 pub use buffer::DeviceBuffer;
@@ -13,8 +14,7 @@ pub use device::Device;
 #[cfg(feature = "model")]
 pub(crate) use device::keeping_context;
 pub(crate) use graph::{Graph, hold_off_captures};
-#[cfg(any(feature = "model", feature = "vision"))]
-pub(crate) use kernel::ptx;
-pub(crate) use kernel::{Kernel, Module};
+pub(crate) use kernel::{Kernel, Module, ptx};
 pub(crate) use memory::{DeviceMemory, PinnedMemory};
+pub(crate) use nan::{Float, NanScan};
 pub(crate) use stream::{Event, Stream, StreamRef};

@@ -7,9 +7,12 @@ use super::Device;
 use super::driver::{CUdeviceptr, CUevent, CUstream};
 use crate::Result;
 
-/// A stream of our own, which does not wait for the legacy default stream.
+/// A stream of our own.
 #[derive(Debug)]
-pub(crate) struct Stream(StreamRef);
+pub(crate) struct Stream {
+    raw: StreamRef,
+    flags: u32,
+}
 
 // SAFETY: a stream may be used from any thread.
 unsafe impl Send for Stream {}
@@ -19,26 +22,38 @@ unsafe impl Send for Stream {}
 static IDLE: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
 
 impl Stream {
+    /// One that does not wait for the legacy default stream.
     pub fn new(device: Device) -> Result<Self> {
         const NON_BLOCKING: u32 = 1;
+        Stream::with_flags(device, NON_BLOCKING)
+    }
+
+    /// One whose work and the legacy default stream's wait for each other.
+    pub fn blocking(device: Device) -> Result<Self> {
+        Stream::with_flags(device, 0)
+    }
+
+    fn with_flags(device: Device, flags: u32) -> Result<Self> {
         let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(index) = idle.iter().position(|stream| stream.0.device == device) {
+        if let Some(index) = idle.iter().position(|it| (it.raw.device, it.flags) == (device, flags))
+        {
             return Ok(idle.swap_remove(index));
         }
         let mut handle = null_mut();
         // SAFETY: `handle` is a place for the result.
-        unsafe { device.driver().cuStreamCreate(&mut handle, NON_BLOCKING)? };
-        Ok(Stream(StreamRef { device, handle }))
+        unsafe { device.driver().cuStreamCreate(&mut handle, flags)? };
+        Ok(Stream { raw: StreamRef { device, handle }, flags })
     }
 
     pub fn get(&self) -> StreamRef {
-        self.0
+        self.raw
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        IDLE.lock().unwrap_or_else(PoisonError::into_inner).push(Stream(self.0));
+        let same = Stream { raw: self.raw, flags: self.flags };
+        IDLE.lock().unwrap_or_else(PoisonError::into_inner).push(same);
     }
 }
 

@@ -1,7 +1,7 @@
 //! TensorRT's engine object, with the runtime that must outlive it.
 
 use nvinfer_sys::{
-    ICudaEngine, IExecutionContext, IRuntime, Method, Owned, portable, watch_quietly,
+    ICudaEngine, IExecutionContext, IRuntime, Method, Owned, portable, watch_hiding_errors,
 };
 
 use crate::cuda::hold_off_captures;
@@ -12,6 +12,7 @@ pub(super) struct Loaded {
     pub trt: TensorRt,
     pub device: Device,
     pub fingerprint: u64,
+    pub has_foreign_plugin: bool,
     dla_core: Option<usize>,
     host_code: bool,
     /// `None` only while dropping. A tuple drops in order: the engine, then its runtime.
@@ -24,8 +25,14 @@ unsafe impl Send for Loaded {}
 
 impl Loaded {
     pub fn of(trt: TensorRt, device: Device, plan: &Plan) -> Result<Self> {
-        Loaded::new(trt, device, plan.as_bytes(), plan.dla_core(), plan.host_code)
-            .map_err(|error| plan.explain(error, trt.version(), device))
+        let mut loaded = Loaded::new(trt, device, plan.as_bytes(), plan.dla_core(), plan.host_code)
+            .map_err(|error| plan.explain(error, trt.version(), device))?;
+        // Another program's plan may bring plugins along, which stay out of the process's registry.
+        let may_hold_plugins =
+            plan.host_code && plan.metadata().is_none() && trt.capabilities().plugins;
+        loaded.has_foreign_plugin =
+            may_hold_plugins || crate::plugin::has_foreign(trt, plan.as_bytes())?;
+        Ok(loaded)
     }
 
     fn new(
@@ -60,7 +67,7 @@ impl Loaded {
             })
         };
         // NVIDIA's plugins bring cuDNN and cuBLAS along, so they are loaded only if the plan asks.
-        let objects = match watch_quietly(load).0 {
+        let objects = match watch_hiding_errors(load).0 {
             Err(Error::TensorRt { messages, .. })
                 if crate::plugin::may_be_missing(&messages)
                     && library.register_stock_plugins().is_ok() =>
@@ -71,7 +78,15 @@ impl Loaded {
         }
         .map_err(|error| crate::plugin::explain_load(trt, error));
         let fingerprint = super::compiler::fingerprint(trt, plan);
-        Ok(Loaded { trt, device, fingerprint, dla_core, host_code, objects: Some(objects?) })
+        Ok(Loaded {
+            trt,
+            device,
+            fingerprint,
+            has_foreign_plugin: false,
+            dla_core,
+            host_code,
+            objects: Some(objects?),
+        })
     }
 
     pub fn as_ptr(&self) -> *mut ICudaEngine {

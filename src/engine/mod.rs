@@ -14,7 +14,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::CudaStream;
 pub(crate) use execution::Execution;
 use kernels::KernelCache;
 use loaded::Loaded;
@@ -41,6 +40,8 @@ pub(crate) struct Shared {
     pub trt: TensorRt,
     pub device: Device,
     pub dla_core: Option<usize>,
+    /// Whether it may have a plugin that is not a Rust one.
+    pub has_foreign_plugin: bool,
     pub io: Io,
     /// In the order of `io`.
     pub ports: Vec<Port>,
@@ -50,8 +51,6 @@ pub(crate) struct Shared {
     loaded: Mutex<Loaded>,
     /// Whether a context holds each optimisation profile, where only one at a time can.
     profile_taken: Vec<AtomicBool>,
-    /// After `loaded`, so that they outlive it.
-    streams: Mutex<Vec<Arc<CudaStream>>>,
     kernels: KernelCache,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
@@ -60,14 +59,6 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// Keeps a caller's stream for as long as TensorRT's engine may remember it.
-    pub fn keep_alive(&self, stream: &Arc<CudaStream>) {
-        let mut streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
-        if streams.iter().all(|kept| kept.cu_stream() != stream.cu_stream()) {
-            streams.push(stream.clone());
-        }
-    }
-
     fn lock(&self) -> MutexGuard<'_, Loaded> {
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -106,10 +97,10 @@ impl Engine {
         Ok(Engine(Arc::new(Shared {
             inputs: side(true),
             outputs: side(false),
+            has_foreign_plugin: loaded.has_foreign_plugin,
             loaded: Mutex::new(loaded),
             profiles: (0..count).map(|index| ports::profile(&ports, index)).collect(),
             profile_taken: (0..count).map(|_| AtomicBool::new(false)).collect(),
-            streams: Mutex::default(),
             kernels: KernelCache::open(plan.kernel_cache.clone()),
             metadata: plan.metadata().cloned(),
             dla_core: plan.dla_core(),

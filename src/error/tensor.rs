@@ -104,6 +104,18 @@ pub enum TensorFault {
     /// The output went to a buffer that the caller passed.
     #[error("was written to the buffer that was passed for it")]
     Elsewhere,
+    /// An output of an engine that may compute in FP16 or INT8 has reached the host with a NaN.
+    #[error(
+        "holds NaN, as after an overflow in FP16: `trt check --fix` finds the layers to keep in \
+         FP32. If NaN is expected, allow it with `Context::allow_nan` or --allow-nan"
+    )]
+    Nan,
+    /// A classifier's or a segmenter's scores hold a NaN, or give one in the softmax.
+    #[error(
+        "holds scores that are NaN or infinite, as after an overflow in FP16: `trt check --fix` \
+         finds the layers to keep in FP32"
+    )]
+    NanScores,
     /// The engine has a kind of tensor that a context cannot run.
     #[error("cannot be run: {reason}")]
     #[non_exhaustive]

@@ -100,7 +100,13 @@ impl TensorRt {
                 watch_quietly(|| unsafe { self.sys().register_creator(ours, &namespace) });
         }
         match holder()? {
-            Some(true) => Ok(()),
+            Some(true) => {
+                let mut known = super::foreign::rust_plugins();
+                if !known.iter().any(|(trt, it)| trt.path() == self.path() && *it == id) {
+                    known.push((*self, id.clone()));
+                }
+                Ok(())
+            }
             Some(false) => Err(id.error("the registry has another of that name and version")),
             None => Err(Error::TensorRt { action: "register the plugin", messages: logged }),
         }

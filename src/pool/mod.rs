@@ -45,6 +45,13 @@ impl Pool {
         Ok(Pool { workers: workers.map_err(|error| unusable(format!("no thread: {error}")))? })
     }
 
+    /// Calls [`Context::allow_nan`] on each context, after the work that is queued.
+    pub fn allow_nan(&mut self, allow: bool) {
+        // All are held at once, so that none comes twice.
+        let mut all = Vec::from_iter((0..self.size()).map(|_| self.get()));
+        all.iter_mut().for_each(|context| context.allow_nan(allow));
+    }
+
     /// The number of contexts.
     pub fn size(&self) -> usize {
         self.workers.len()

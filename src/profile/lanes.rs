@@ -36,7 +36,10 @@ impl Lanes {
         for _ in 0..count {
             let timer = if wait == Wait::Block { Event::blocking } else { Event::timed };
             let (start, end) = (timer(device)?, timer(device)?);
-            this.lanes.push(Lane { context: engine.context()?, outputs: Vec::new(), start, end });
+            let mut context = engine.context()?;
+            // The inputs may be noise, and the outputs are not read.
+            context.allow_nan(true);
+            this.lanes.push(Lane { context, outputs: Vec::new(), start, end });
         }
         let stream = StreamRef::per_thread(device);
         for port in engine.0.ports.iter().filter(|port| port.is_input) {

@@ -10,7 +10,7 @@ use super::shapes::unsuitable;
 use super::{AsFrame, Network, Preprocess};
 #[cfg(feature = "reference")]
 use super::{frame::Pixels, sampling::Sampling};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, TensorFault};
 
 /// A class, and how sure the network is of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +18,7 @@ use crate::{Context, Error, Result};
 pub struct Prediction {
     /// Its index.
     pub class: usize,
-    /// From 0 to 1. It is NaN if the network gave NaN or infinity, as an overflow in FP16 does.
+    /// From 0 to 1.
     pub confidence: f32,
 }
 
@@ -67,6 +67,7 @@ impl Classifier {
         }
         let classes = scores.len();
         let task = TopK {
+            output: scores.info.name().to_owned(),
             classes,
             k: classes.min(5),
             softmax: Softmax::Auto,
@@ -100,9 +101,9 @@ impl Classifier {
         self.task.softmax = softmax;
     }
 
-    /// The best classes of one frame, best first.
+    /// The best classes of one frame, best first. Scores with a NaN are [`TensorFault::NanScores`].
     pub fn classify(&mut self, frame: impl AsFrame) -> Result<Vec<Prediction>> {
-        Ok(self.task.read(self.pipeline.run(&self.task, frame.as_frame())?))
+        self.task.read(self.pipeline.run(&self.task, frame.as_frame())?)
     }
 
     /// Classifies a stream, and gives `each` every frame back with its best classes, in order.
@@ -118,7 +119,7 @@ impl Classifier {
     ) -> Result<(), E> {
         let task = &self.task;
         self.pipeline
-            .run_all(task, frames.into_iter(), move |frame, answer| each(frame, task.read(answer)))
+            .run_all(task, frames.into_iter(), move |frame, answer| each(frame, task.read(answer)?))
     }
 
     /// Times one frame's way through the GPU. `report` is given `[upload]`, `[preprocess]`, the
@@ -142,6 +143,7 @@ impl fmt::Debug for Classifier {
 /// Its answer is `k` pairs of words: a class, and the bits of its confidence.
 #[derive(Debug)]
 struct TopK {
+    output: String,
     classes: usize,
     /// At most `classes`.
     k: usize,
@@ -164,18 +166,17 @@ impl TopK {
         }
     }
 
-    fn read(&self, answer: Answer) -> Vec<Prediction> {
+    fn read(&self, answer: Answer) -> Result<Vec<Prediction>> {
         let pairs = bytemuck::cast_slice::<u8, Pair>(answer.bytes).iter();
-        pairs
-            .map(|&[class, bits]| Prediction {
-                class: class as usize,
-                confidence: f32::from_bits(bits),
-            })
-            // A NaN stays, since it shows a fault.
-            .filter(|prediction| {
-                prediction.confidence >= self.threshold || prediction.confidence.is_nan()
-            })
-            .collect()
+        let best = pairs.map(|&[class, bits]| Prediction {
+            class: class as usize,
+            confidence: f32::from_bits(bits),
+        });
+        // The softmax of an infinite score is NaN.
+        if best.clone().any(|prediction| prediction.confidence.is_nan()) {
+            return Err(TensorFault::NanScores.of(&self.output));
+        }
+        Ok(best.filter(|prediction| prediction.confidence >= self.threshold).collect())
     }
 }
 
@@ -203,8 +204,8 @@ impl Task for TopK {
 
     #[cfg(feature = "reference")]
     fn on_cpu(&self, scores: &[f32], _: Pixels, _: &Sampling, answer: &mut [u8]) {
-        // A NaN ranks last, adding zero makes -0 equal to 0, and the sort keeps ties in order.
-        let rank = |class: usize| scores[class].max(f32::NEG_INFINITY) + 0.0;
+        // Adding zero makes -0 equal to 0, and the sort keeps ties in order.
+        let rank = |class: usize| scores[class] + 0.0;
         let mut classes: Vec<usize> = (0..self.classes).collect();
         classes.sort_by(|&a, &b| rank(b).total_cmp(&rank(a)));
 

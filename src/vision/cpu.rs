@@ -7,7 +7,7 @@ use super::recipe::Recipe;
 use super::shapes::ImageInput;
 use super::{Frame, Preprocess};
 use crate::model::Reference;
-use crate::{Model, Result, Tensor};
+use crate::{Model, Result, Tensor, TensorFault};
 
 pub(super) struct Cpu {
     reference: Reference,
@@ -46,9 +46,13 @@ impl Cpu {
             );
         }
         let (scores, bytes) = (scores.to_f32()?, task.answer_bytes(size));
+        let scores = &scores[..self.scores.len()];
+        if scores.iter().any(|score| score.is_nan()) {
+            return Err(TensorFault::NanScores.of(self.scores.info.name()));
+        }
         let mut words = vec![0; bytes.div_ceil(4)];
         let answer = &mut bytemuck::cast_slice_mut(&mut words)[..bytes];
-        task.on_cpu(&scores[..self.scores.len()], pixels, &self.recipe.sampling(size), answer);
+        task.on_cpu(scores, pixels, &self.recipe.sampling(size), answer);
         self.slots[slot] = (size, words);
         Ok(())
     }

@@ -17,7 +17,7 @@ use super::recipe::Recipe;
 use super::{AsFrame, Frame, Network, Preprocess};
 #[cfg(feature = "reference")]
 use super::{frame::Pixels, sampling::Sampling};
-use crate::{Context, Engine, Error, Result};
+use crate::{Context, Engine, Error, Result, TensorFault};
 
 /// The batches in flight: one being uploaded, one running, and one being downloaded or read.
 pub(super) const SLOTS: usize = 3;
@@ -122,11 +122,14 @@ impl Pipeline {
         self.gpu().map_or(Ok(()), |gpu| gpu.wait(slot))
     }
 
-    fn answer(&self, slot: usize, index: usize) -> Answer<'_> {
+    fn answer(&self, slot: usize, index: usize) -> Result<Answer<'_>> {
         match self {
-            Pipeline::Gpu(gpu) => gpu.answer(slot, index),
+            Pipeline::Gpu(gpu) if gpu.has_nan(slot, index) => {
+                Err(TensorFault::NanScores.of(gpu.scores().info.name()))
+            }
+            Pipeline::Gpu(gpu) => Ok(gpu.answer(slot, index)),
             #[cfg(feature = "reference")]
-            Pipeline::Cpu(cpu) => cpu.answer(slot),
+            Pipeline::Cpu(cpu) => Ok(cpu.answer(slot)),
         }
     }
 
@@ -138,7 +141,7 @@ impl Pipeline {
 
     pub fn run(&mut self, task: &dyn Task, frame: Frame) -> Result<Answer<'_>> {
         self.alone(task, frame, Pace::Alone)?;
-        Ok(self.answer(0, 0))
+        self.answer(0, 0)
     }
 
     pub fn profile(
@@ -220,7 +223,7 @@ impl<'a, T: AsFrame> Flight<'a, T> {
         self.pipeline.wait(slot)?;
         self.delivered += 1;
         let mut frames = self.batches.pop_front().into_iter().flatten().enumerate();
-        frames.try_for_each(|(index, frame)| each(frame, self.pipeline.answer(slot, index)))
+        frames.try_for_each(|(index, frame)| each(frame, self.pipeline.answer(slot, index)?))
     }
 
     fn stream<E: From<Error>>(

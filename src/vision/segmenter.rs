@@ -143,7 +143,8 @@ impl Segmenter {
         Err(Error::InvalidOption { option: "set_threshold", reason })
     }
 
-    /// Segments one frame. The result lasts until the next.
+    /// Segments one frame. The result lasts until the next. Scores with a NaN are
+    /// [`TensorFault::NanScores`](crate::TensorFault::NanScores).
     pub fn segment(&mut self, frame: impl AsFrame) -> Result<Segmentation<'_>> {
         let answer = self.pipeline.run(&self.painter, frame.as_frame())?;
         Ok(Segmentation::new(&self.painter, answer))

@@ -32,7 +32,7 @@ unsafe extern "C" fn log(this: This<State>, severity: i32, message: *const c_cha
         if level == Level::Error {
             watch::report_error(message);
         }
-        if watch::is_quiet() || message.starts_with(OWN_INDEX) {
+        if watch::hides(level) || message.starts_with(OWN_INDEX) {
             level = level.max(Level::Debug);
         }
         log::log!(target: "tensorrt", level, "{message}");

@@ -7,16 +7,27 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use log::Level;
+
 type Panic = Box<dyn Any + Send>;
 
 /// More errors than this, from one call, add nothing.
 const MOST_ERRORS: usize = 16;
 
+/// Which of TensorRT's messages are logged at debug level, instead of at their own.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Hidden {
+    #[default]
+    Nothing,
+    Errors,
+    All,
+}
+
 #[derive(Default)]
 struct Scope {
     errors: Vec<String>,
     panic: Option<Panic>,
-    quiet: bool,
+    hidden: Hidden,
 }
 
 thread_local! {
@@ -66,8 +77,12 @@ pub(crate) fn report_error(message: &str) {
     });
 }
 
-pub(crate) fn is_quiet() -> bool {
-    in_scope(|scope| scope.is_some_and(|scope| scope.quiet))
+fn hidden() -> Hidden {
+    in_scope(|scope| scope.map_or(Hidden::Nothing, |scope| scope.hidden))
+}
+
+pub(crate) fn hides(level: Level) -> bool {
+    hidden() >= if level == Level::Error { Hidden::Errors } else { Hidden::All }
 }
 
 /// Runs the body of a callback. A panic is held for [`watch`] to resume, and gives `None`.
@@ -94,22 +109,27 @@ pub fn hold_panic<R>(body: impl FnOnce() -> R) -> Option<R> {
 /// If a callback panicked meanwhile, the panic resumes here, once C++ has returned. Nothing is
 /// allocated unless there is an error.
 pub fn watch<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
-    watch_with(false, true, calls)
+    watch_with(Hidden::Nothing, true, calls)
 }
 
 /// Like [`watch`], for an attempt that may well fail: its messages are logged at debug level.
 pub fn watch_quietly<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
-    watch_with(true, true, calls)
+    watch_with(Hidden::All, true, calls)
+}
+
+/// Like [`watch_quietly`], but only errors are logged at debug level: warnings are still shown.
+pub fn watch_hiding_errors<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+    watch_with(Hidden::Errors, true, calls)
 }
 
 /// Like [`watch`], for calls that use no other thread: no error of another's is taken for theirs.
 pub fn watch_this_thread<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
-    watch_with(false, false, calls)
+    watch_with(Hidden::Nothing, false, calls)
 }
 
-fn watch_with<R>(quiet: bool, workers: bool, calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+fn watch_with<R>(hide: Hidden, workers: bool, calls: impl FnOnce() -> R) -> (R, Vec<String>) {
     let start = STRAY_COUNT.load(Ordering::Acquire);
-    let outer = swap_scope(Some(Scope { quiet: quiet || is_quiet(), ..Scope::default() }));
+    let outer = swap_scope(Some(Scope { hidden: hide.max(hidden()), ..Scope::default() }));
     let result = catch_unwind(AssertUnwindSafe(calls));
     let mut scope = swap_scope(outer).unwrap_or_default();
     if workers && STRAY_COUNT.load(Ordering::Acquire) != start {
@@ -128,6 +148,14 @@ fn watch_with<R>(quiet: bool, workers: bool, calls: impl FnOnce() -> R) -> (R, V
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn warnings_can_be_shown_while_errors_are_hidden() {
+        let hidden = || [Level::Error, Level::Warn].map(hides);
+        assert_eq!(watch(hidden).0, [false, false]);
+        assert_eq!(watch_hiding_errors(|| watch(hidden).0).0, [true, false]);
+        assert_eq!(watch_quietly(|| watch_hiding_errors(hidden).0).0, [true, true]);
+    }
 
     // One test, because what strays is seen by every watcher in the process.
     #[test]

@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::process::Command;
 
-use nvinfer::vision::{ChannelOrder, Image, PixelFormat, Preprocess, Preset};
+use nvinfer::vision::{
+    ChannelOrder, Classifier, Image, Network, PixelFormat, Preprocess, Preset, Segmenter,
+};
 use nvinfer::{DataType, Dim, GraphBuilder, Model, Tensor, TensorInfo};
 use nvinfer_testkit::{Outcome, skip};
 
-use super::corpus;
 use super::models::noise;
+use super::{assert_error, corpus};
 
 pub const FORMATS: [PixelFormat; 6] = {
     use PixelFormat::*;
@@ -55,6 +57,50 @@ pub fn flattening(data_type: DataType, axes: [usize; 3], offsets: Option<&[f32]>
     }
     graph.output("y", y);
     graph.finish().unwrap()
+}
+
+/// `y = x / |x|`, for one row of 300 grey pixels: a black one gives NaN.
+pub fn self_division(data_type: DataType) -> Model {
+    let mut graph = GraphBuilder::new();
+    let shape = [Dim::from("n")].into_iter().chain([1, 1, 300].map(Dim::from));
+    let x = graph.input("x", data_type, shape);
+    // No builder takes this for a constant.
+    let magnitude = graph.op("Abs", [x]);
+    let y = graph.op("Div", [x, magnitude]);
+    graph.output("y", y);
+    graph.finish().unwrap()
+}
+
+/// `network` is a [`self_division`]. Neither task answers for a frame that gives NaN, and both do for
+/// the frames before and after it.
+pub fn assert_nan_is_refused(network: Network) -> Outcome {
+    const WORDS: &[&str] = &["\"y\"", "NaN", "trt check --fix"];
+    let mut good = Image::new([300, 1], PixelFormat::Grey)?;
+    good.bytes_mut().fill(9);
+    let mut bad = Image::new([300, 1], PixelFormat::Grey)?;
+    bad.bytes_mut()[..299].fill(9);
+    let (frames, mut answered) = ([&good, &good, &good, &bad, &good], [0; 2]);
+
+    let mut classifier = Classifier::new(network.clone(), Preprocess::new())?;
+    classifier.set_softmax(nvinfer::vision::Softmax::Never);
+    assert_error(classifier.classify(&bad), WORDS);
+    let ended = classifier.classify_all(frames, |_, _| {
+        answered[0] += 1;
+        Ok(())
+    });
+    assert_error(ended, WORDS);
+    assert_eq!(classifier.classify(&good)?.len(), 5);
+
+    let mut segmenter = Segmenter::new(network, Preprocess::new())?;
+    assert_error(segmenter.segment(&bad), WORDS);
+    let ended = segmenter.segment_all(frames, |_, _| {
+        answered[1] += 1;
+        Ok(())
+    });
+    assert_error(ended, WORDS);
+    assert_eq!(segmenter.segment(&good)?.pixel_counts(), [0, 300]);
+    assert_eq!(answered, [3; 2]);
+    Ok(())
 }
 
 /// One of the corpus's segmenters, with its preprocessing.

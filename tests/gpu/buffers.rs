@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use nvinfer::cudarc::driver::CudaContext;
 use nvinfer::{Context, DeviceBuffer, Error, Input, Launch, f16};
 use nvinfer_testkit::{Outcome, Trial, allocations, skip, trials};
@@ -11,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         new_addresses_are_captured_again,
         a_new_buffer_at_a_freed_address_is_the_one_that_is_read,
         cudarc_buffers_wait_for_their_streams,
+        a_stream_is_let_go_when_another_is_set,
         another_cuda_context_is_refused_and_left_current,
     ]
 }
@@ -97,6 +100,28 @@ fn cudarc_buffers_wait_for_their_streams() -> Outcome {
     let mut run = || assert!(context.run_into([("x", Input::from(&x))], [("y", &mut y)]).is_ok());
     (0..2).for_each(|_| run());
     assert_eq!(allocations::during(run), 0);
+    Ok(())
+}
+
+fn a_stream_is_let_go_when_another_is_set() -> Outcome {
+    let (mut context, cuda) = (negation(4)?, CudaContext::new(0)?);
+    let mut earlier = std::sync::Weak::new();
+    for turn in 0..20_u8 {
+        let stream = cuda.new_stream()?;
+        let watched = Arc::downgrade(&stream);
+        context.set_stream(stream)?;
+        assert!(std::mem::replace(&mut earlier, watched).upgrade().is_none());
+        // A new length is enqueued, and then replayed.
+        let x = vec![f32::from(turn); 1 + usize::from(turn % 2)];
+        for _ in 0..3 {
+            assert_eq!(context.run([("x", &x)])?.get::<f32>("y")?, vec![-x[0]; x.len()]);
+        }
+        assert_eq!(context.last_launch(), Some(Launch::Graph));
+    }
+    let engine = context.engine().clone();
+    drop(context);
+    assert!(earlier.upgrade().is_none());
+    assert_eq!(engine.context()?.run([("x", &[1f32])])?.get::<f32>("y")?, [-1.]);
     Ok(())
 }
 

@@ -9,6 +9,7 @@ mod dla;
 mod fusions;
 mod imports;
 mod int8;
+mod nan;
 mod network;
 mod plans;
 mod plugins;
@@ -34,6 +35,7 @@ fn main() {
         fusions::trials(),
         imports::trials(),
         int8::trials(),
+        nan::trials(),
         network::trials(),
         plans::trials(),
         plugins::trials(),

@@ -1,6 +1,8 @@
+use nvinfer::cudarc::driver::CudaContext;
+use nvinfer::cudarc::driver::result::memcpy_dtod_async;
 use nvinfer::network::Definition;
-use nvinfer::plugin::{Fields, Id};
-use nvinfer::{Builder, DataType, Engine, Plan, Precision};
+use nvinfer::plugin::{self, Failure, Fields, Id, Plugin, Run};
+use nvinfer::{Builder, DataType, Engine, Launch, Plan, Precision};
 use nvinfer_testkit::{Outcome, Trial, trial, trials};
 
 use crate::common::plugins::{Maxout, Probe, one_node, panic_of, with_plugins, with_stock_plugin};
@@ -20,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         plugin_in_rust_survives_a_saved_plan,
         plugin_example_runs_as_a_program,
         plugin_in_rust_takes_dynamic_shapes_in_two_contexts,
+        plugin_on_the_default_stream_gives_right_results,
         plugin_mistakes_are_named,
         plugin_errors_fail_the_build,
         plugin_error_in_enqueue_fails_that_run_alone,
@@ -107,6 +110,56 @@ fn plugin_in_rust_takes_dynamic_shapes_in_two_contexts() -> Outcome {
     assert!(Probe::live("dynamic") > 0);
     drop(contexts);
     assert_eq!(Probe::live("dynamic"), 0);
+    Ok(())
+}
+
+/// Copies its input on the default stream, whichever stream it is given.
+struct Stray;
+
+impl Plugin for Stray {
+    const NAME: &str = "Stray_TRT";
+    type Kernels = ();
+
+    fn new(_: &Fields) -> Result<Self, Failure> {
+        Ok(Stray)
+    }
+
+    fn load(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn enqueue(&self, (): &(), run: &Run) -> Result<(), Failure> {
+        let (x, y) = (run.input(0), run.output(0));
+        let (bytes, default) = (4 * x.layout.elements(), std::ptr::null_mut());
+        // SAFETY: the input and the output each have that many bytes.
+        Ok(unsafe { memcpy_dtod_async(y.address, x.address, bytes, default) }?)
+    }
+}
+
+fn plugin_on_the_default_stream_gives_right_results() -> Outcome {
+    // Enough for the upload to last until well after the plugin has launched.
+    const LENGTH: usize = 1 << 22;
+    let (trt, builder) = (with_plugins()?, builder()?);
+    // SAFETY: the creator is never freed. A C++ library's gets into the registry in the same way.
+    unsafe { trt.sys().register_creator(plugin::creator::<Stray>(trt)?, c"")? };
+    let plan = builder.build_plan(&layer(Stray::NAME, [1, LENGTH as i64], Fields::new()))?;
+    let stream = CudaContext::new(0)?.new_stream()?;
+    for (plan, stream) in [(Plan::from_bytes(plan.as_bytes())?, None), (plan, Some(stream))] {
+        let mut context = trt.load_engine(&plan)?.context()?;
+        stream.map(|stream| context.set_stream(stream)).transpose()?;
+        for turn in 1..5_u8 {
+            let x = vec![f32::from(turn); LENGTH];
+            assert!(context.run([("x", &x)])?.get::<f32>("y")? == x, "run {turn}");
+        }
+        assert_eq!(context.last_launch(), Some(Launch::Enqueue));
+    }
+
+    // An engine with only Rust plugins keeps its graph.
+    let mut context = probe(builder, "beside a stray")?.context()?;
+    for _ in 0..3 {
+        assert_eq!(context.run([("x", &X[..])])?.get::<f32>("y")?, X);
+    }
+    assert_eq!(context.last_launch(), Some(Launch::Graph));
     Ok(())
 }
 

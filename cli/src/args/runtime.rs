@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use nvinfer::{Builder, Device, Dla, Engine, Error, Plan, Refit, Result, TensorRt};
+use nvinfer::{Builder, Context, Device, Dla, Engine, Error, Plan, Refit, Result, TensorRt};
 
 use super::model::ALREADY_BUILT;
 use crate::failure::usage;
@@ -52,6 +52,9 @@ pub struct RuntimeArgs {
     /// Let an engine run the host code that it holds, as a version-compatible one does
     #[arg(long)]
     allow_host_code: bool,
+    /// Let a run give NaN, which is otherwise an error from an FP16 or INT8 engine
+    #[arg(long)]
+    allow_nan: bool,
 }
 
 impl RuntimeArgs {
@@ -95,6 +98,15 @@ impl RuntimeArgs {
             Some(_) => Engine::new(trt, self.gpu()?, plan),
             None => trt.load_engine(plan),
         }
+    }
+
+    /// A context of `engine`, which gives NaN if that was asked for.
+    pub fn context(&self, engine: &Engine) -> Result<Context> {
+        let mut context = engine.context()?;
+        if self.allow_nan {
+            context.allow_nan(true);
+        }
+        Ok(context)
     }
 
     /// Loads `plan` onto the GPU, to be given other weights.

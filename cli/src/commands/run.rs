@@ -75,7 +75,7 @@ impl Run {
                 *tensor = tensor.cast(input.data_type())?;
             }
         }
-        let mut context = engine.context()?;
+        let mut context = self.engine.runtime.context(&engine)?;
         Ok(context.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?.to_tensors()?)
     }
 

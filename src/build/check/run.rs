@@ -27,7 +27,9 @@ enum Runs {
 impl Runner {
     pub fn of(engine: &Engine) -> Result<Self> {
         let kept = engine.metadata().map(|metadata| metadata.kept_in_fp32().to_vec());
-        let runs = Runs::Gpu(Box::new(engine.context()?));
+        let mut context = engine.context()?;
+        context.allow_nan(true);
+        let runs = Runs::Gpu(Box::new(context));
         Ok(Runner { runs, inputs: engine.inputs().to_vec(), kept: kept.unwrap_or_default() })
     }
 

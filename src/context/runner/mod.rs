@@ -8,6 +8,7 @@ use nvinfer_sys::{Dims64, watch_quietly};
 
 use super::Launch;
 use super::slot::{Route, Slot};
+use super::streams::Streams;
 use crate::cuda::{Graph, Stream, StreamRef, hold_off_captures};
 use crate::engine::{Execution, Shared};
 use crate::error::attempt;
@@ -126,19 +127,17 @@ impl Runner {
         Ok(())
     }
 
-    /// Starts a run on `stream`, in the best way that `wanted` allows, and says which that was.
-    /// `private` is the stream to capture on, since other threads may be using the caller's.
+    /// Starts a run, in the best way that `wanted` allows, and says which that was.
     ///
     /// # Safety
     /// The slots were prepared for this run, and those of growing outputs have no route. They and
-    /// their buffers are left alone until the stream is done, even if this fails.
+    /// their buffers are left alone until the streams are done, even if this fails.
     pub unsafe fn launch(
         &mut self,
         engine: &Shared,
         slots: &mut [Slot],
         wanted: Launch,
-        stream: StreamRef,
-        private: &Stream,
+        streams: &Streams,
     ) -> Result<Launch> {
         let needs_host = self.needs_host(engine);
         if wanted == Launch::DebugSync
@@ -150,7 +149,7 @@ impl Runner {
         }
         if needs_host {
             // SAFETY: the caller vouches for the slots.
-            return unsafe { self.launch_with_host(engine, slots, stream) }
+            return unsafe { self.launch_with_host(engine, slots, streams.for_tensorrt()?) }
                 .map(|()| Launch::Enqueue);
         }
         let routes = slots.iter().map(|slot| slot.route);
@@ -165,16 +164,16 @@ impl Runner {
             && self.failed_captures < CAPTURE_ATTEMPTS
         {
             // SAFETY: the caller vouches for the slots.
-            unsafe { self.capture(engine, slots, private) };
+            unsafe { self.capture(engine, slots, &streams.own) };
         }
         if let (Launch::Graph, Some(graph)) = (wanted, &self.graph) {
             // SAFETY: the routes are those of the capture, so it touches what the caller vouches for.
-            return unsafe { graph.launch(stream) }.map(|()| Launch::Graph);
+            return unsafe { graph.launch(streams.front()) }.map(|()| Launch::Graph);
         }
         let direct = if wanted == Launch::Graph { Launch::Enqueue } else { wanted };
         let _no_captures = hold_off_captures();
         // SAFETY: the caller vouches for the slots.
-        unsafe { self.submit(engine, slots, direct, stream)? };
+        unsafe { self.submit(engine, slots, direct, streams.for_tensorrt()?)? };
         if !repeated {
             self.routes.extend(routes);
         }

@@ -53,6 +53,8 @@ impl Bound {
     /// The device's context must be current.
     pub fn new(engine: &Engine, output: Option<&str>) -> Result<Self> {
         let mut context = engine.context()?;
+        // Only the scores matter, and those are checked on the GPU.
+        context.allow_nan(true);
         let info = only_input(engine.inputs())?;
         context.set_optimization_profile(Some(0))?;
         let range = &engine.0.ports[engine.find(info.name(), true)?].ranges[0];

@@ -22,7 +22,7 @@ use super::recipe::Recipe;
 use super::sampling::Sampling;
 use super::{Frame, Preprocess};
 use crate::cuda::driver::CUdeviceptr;
-use crate::cuda::{Event, Stream, StreamRef};
+use crate::cuda::{Event, Float, NanScan, Stream, StreamRef};
 use crate::{Context, DataType, Device, DeviceBuffer, Engine, Result};
 
 /// Up to this size, kernels write answers straight to the host: that is quicker than a download.
@@ -65,6 +65,8 @@ struct Slot {
     lanes: Vec<Lane>,
     frames: Vec<Placed>,
     answers: Mirror,
+    /// With a row for each frame's scores.
+    nan: NanScan,
     done: Event,
 }
 
@@ -99,8 +101,14 @@ impl Gpu {
         let mean_image =
             recipe.mean_image.as_ref().map(|mean| DeviceBuffer::from_slice(device, mean));
         let slot = |_| {
-            let done = Event::new(device)?;
-            Ok(Slot { lanes: Vec::new(), frames: Vec::new(), answers: Mirror::default(), done })
+            let (nan, done) = (NanScan::new(device, engine.batch[1])?, Event::new(device)?);
+            Ok(Slot {
+                lanes: Vec::new(),
+                frames: Vec::new(),
+                answers: Mirror::default(),
+                nan,
+                done,
+            })
         };
         Ok(Gpu {
             mean_image: mean_image.transpose()?,
@@ -261,7 +269,7 @@ impl Gpu {
         slot: usize,
         task: &dyn Task,
     ) -> Result<Option<(*mut u8, CUdeviceptr, usize)>> {
-        let Slot { frames, answers, .. } = &mut self.slots[slot];
+        let Slot { frames, answers, nan, .. } = &mut self.slots[slot];
         let bytes = frames.last().map_or(0, |frame| frame.answer.end);
         let host = answers.host(self.device, bytes)?;
         let (address, download) = if self.mapped || bytes <= SMALL_ANSWERS {
@@ -278,8 +286,15 @@ impl Gpu {
             is_half: self.engine.scores.info.data_type() == DataType::F16,
             answers: address,
         };
-        // SAFETY: each answer has the room that the task asked for, and the caller keeps the rest.
-        unsafe { task.on_gpu(&batch)? };
+        let scores = &self.engine.scores;
+        let float = Float::of(scores.info.data_type()).expect("scores are FP32 or FP16");
+        nan.clear();
+        // SAFETY: the frames are at most a batch, each answer has the room that the task asked for,
+        // and the caller keeps the rest.
+        unsafe {
+            nan.enqueue(batch.stream, batch.scores, float, [frames.len(), scores.len()])?;
+            task.on_gpu(&batch)?;
+        }
         Ok(download)
     }
 
@@ -294,6 +309,11 @@ impl Gpu {
         for stream in [self.uploads.get(), self.engine.stream(), self.downloads.get()] {
             self.device.release(|_| stream.synchronize());
         }
+    }
+
+    /// Whether the scores of a frame hold a NaN. The slot has been waited for.
+    pub fn has_nan(&self, slot: usize, index: usize) -> bool {
+        self.slots[slot].nan.found(index)
     }
 
     /// An answer of a slot that has been waited for.

@@ -52,7 +52,7 @@ pub unsafe fn slice<'a, T>(first: *const T, count: impl TryInto<usize>) -> &'a [
 /// Reports a callback's failure as TensorRT does its own: to the log, and to [`watch`].
 pub fn report_error(message: &str) {
     watch::report_error(message);
-    let level = if watch::is_quiet() { log::Level::Debug } else { log::Level::Error };
+    let level = if watch::hides(log::Level::Error) { log::Level::Debug } else { log::Level::Error };
     log::log!(target: "tensorrt", level, "{message}");
 }
 

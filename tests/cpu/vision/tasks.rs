@@ -10,12 +10,13 @@ use nvinfer::{Error, GraphBuilder, Model};
 use nvinfer_testkit::{Outcome, Stop, Trial, asset, trials};
 
 use crate::common::models::sum_and_less;
-use crate::common::vision::{flattening, negation, photos};
+use crate::common::vision::{assert_nan_is_refused, flattening, negation, photos, self_division};
 use crate::common::{assert_close, assert_error, corpus};
 
 pub fn trials() -> Vec<Trial> {
     trials![
         softmax_is_applied_only_to_logits,
+        nan_is_never_a_label_or_a_mask,
         a_stream_keeps_its_order_and_stops_on_an_error,
         masks_follow_the_scores,
         one_channel_is_two_classes,
@@ -53,13 +54,14 @@ fn softmax_is_applied_only_to_logits() -> Outcome {
     classifier.set_softmax(Softmax::Never);
     classifier.set_threshold(0.5);
     assert_eq!(best(&mut classifier, [60, 0, 90, 40]).0, [2, 0]);
+    Ok(())
+}
 
-    // An overflow must not pass for an answer.
-    let broken = flattening(F32, [1, 1, 4], Some(&[0.0, f32::NAN, 0.0, 0.0]));
-    let mut classifier = Classifier::new(Network::reference(&broken), Preprocess::new())?;
-    classifier.set_threshold(0.5);
-    let (classes, confidences) = best(&mut classifier, [1, 9, 3, 2]);
-    assert!(classes == [2, 3, 0, 1] && confidences.iter().all(|value| value.is_nan()));
+fn nan_is_never_a_label_or_a_mask() -> Outcome {
+    assert_nan_is_refused(Network::reference(&self_division(F32)))?;
+    let overflow = flattening(F32, [1, 1, 4], Some(&[0.0, f32::INFINITY, 0.0, 0.0]));
+    let mut classifier = Classifier::new(Network::reference(&overflow), Preprocess::new())?;
+    assert_error(classifier.classify(grey(&[1, 9, 3, 2], [4, 1])), &["infinite"]);
     Ok(())
 }
 

@@ -10,10 +10,12 @@ use nvinfer_testkit::{Outcome, Trial, trial, trials};
 
 use crate::common::gpu_builder;
 use crate::common::models::noise;
-use crate::common::vision::{FORMATS, flattening, input, negation, noisy, pitched};
+use crate::common::vision::{
+    FORMATS, assert_nan_is_refused, flattening, input, negation, noisy, pitched, self_division,
+};
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials = trials![vision_top_k_equals_its_twin];
+    let mut trials = trials![vision_top_k_equals_its_twin, vision_refuses_nan];
     for (name, data_type, axes) in [
         ("planar", F32, [3, 19, 37]),
         ("interleaved_half", F16, [19, 37, 3]),
@@ -89,7 +91,7 @@ fn both(model: &Model) -> Outcome<[Network; 2]> {
 
 fn vision_top_k_equals_its_twin() -> Outcome {
     let mut faults = [0.0; 300];
-    (faults[7], faults[200]) = (f32::NAN, f32::NEG_INFINITY);
+    faults[200] = f32::NEG_INFINITY;
     let image = noisy([300, 1], PixelFormat::Grey, 1);
     let total: f32 = image.bytes().iter().map(|&byte| f32::from(byte)).sum();
     for (classes, offsets) in [(300, None), (300, Some(&faults[..])), (1, None)] {
@@ -114,11 +116,19 @@ fn vision_top_k_equals_its_twin() -> Outcome {
                 assert_eq!([ours.len(), twins.len()], [k.min(classes); 2]);
                 for (ours, twin) in ours.iter().zip(&twins) {
                     let (a, b) = (ours.confidence, twin.confidence);
-                    let close = a == b || (a - b).abs() <= 1e-5 * b || (a.is_nan() && b.is_nan());
+                    let close = a == b || (a - b).abs() <= 1e-5 * b;
                     assert!(ours.class == twin.class && close, "{softmax:?}: {ours:?}, {twin:?}");
                 }
             }
         }
+    }
+    Ok(())
+}
+
+fn vision_refuses_nan() -> Outcome {
+    for data_type in [F32, F16] {
+        let engine = gpu_builder()?.max_batch_size(2).build(&self_division(data_type))?;
+        assert_nan_is_refused(Network::from(&engine))?;
     }
     Ok(())
 }
