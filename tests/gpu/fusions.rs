@@ -1,10 +1,11 @@
 //! Fused layers against the CPU reference.
 
-use nvinfer_testkit::{Outcome, Trial, relative_error, trial};
+use nvinfer::DataType;
+use nvinfer_testkit::{Outcome, Trial, relative_error, skip, trial};
 
-use crate::common::fusions::{ENDINGS, biased};
+use crate::common::fusions::{ENDINGS, biased, defined, definitions};
 use crate::common::models::noise;
-use crate::common::{Mode, reference};
+use crate::common::{Mode, gpu_builder, reference, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -12,6 +13,10 @@ pub fn trials() -> Vec<Trial> {
         for layer in ["dense", "conv"] {
             let name = format!("a_{layer}_layer_keeps_its_bias_{}", mode.name());
             trials.push(trial(name, move || keeps_its_bias(layer == "conv", mode)));
+            if mode != Mode::Fp32 {
+                let name = format!("a_{layer}_layer_by_hand_keeps_its_bias_{}", mode.name());
+                trials.push(trial(name, move || keeps_its_bias_by_hand(layer == "conv", mode)));
+            }
         }
     }
     trials
@@ -26,6 +31,25 @@ fn keeps_its_bias(conv: bool, mode: Mode) -> Outcome {
         let error = relative_error(context.run([("x", &x)])?.get("y")?, &reference(&model, &x)?);
         println!("{ending}: relative error {error:.1e}");
         wrong.extend((error > mode.tolerance()).then_some(ending));
+    }
+    assert!(wrong.is_empty(), "{wrong:?}");
+    Ok(())
+}
+
+fn keeps_its_bias_by_hand(conv: bool, mode: Mode) -> Outcome {
+    let (builder, mut wrong) = (gpu_builder()?, Vec::new());
+    if !tensorrt()?.capabilities().compiles_at_run_time {
+        return skip("TensorRT-RTX");
+    }
+    let data_type = if mode == Mode::Fp16 { DataType::F16 } else { DataType::F32 };
+    for (ending, style) in definitions() {
+        let model = biased(conv, ending);
+        let x = noise(&model.inputs()[0].fixed_shape().unwrap(), 1, 1.0);
+        let mut context = builder.build(&defined(conv, ending, style, data_type))?.context()?;
+        let error =
+            relative_error(context.run([("x", &x)])?.get("result")?, &reference(&model, &x)?);
+        println!("{ending}, {style:?}: relative error {error:.1e}");
+        wrong.extend((error > mode.tolerance()).then_some((ending, style)));
     }
     assert!(wrong.is_empty(), "{wrong:?}");
     Ok(())

@@ -30,10 +30,6 @@ type Closure<'w> = dyn for<'n> Fn(&Network<'n, 'w>) -> Result<()> + Send + Sync 
 /// | `tf32(false)` | needs [`tf32_flag`] |
 /// | `rewrites` | none are made |
 ///
-/// TensorRT-RTX 1.6 loses the bias in a product, its bias, a ReLU or a GELU, and a multiplication.
-/// A parsed model is guarded against that. In layers of your own, write the ReLU as a maximum with
-/// zero, and put a maximum with the lowest float before the GELU.
-///
 /// [`precision_flags`]: crate::Capabilities::precision_flags
 /// [`tf32_flag`]: crate::Capabilities::tf32_flag
 pub struct Definition<'w>(Box<Closure<'w>>);
@@ -89,6 +85,7 @@ impl Define for Definition<'_> {
         keeping_context(|| self.0(&network))?;
         network.check_complete()?;
         network.bound_loops()?;
+        network.protect_biases()?;
         network.check_suits(options)?;
         if let (Some(key), Some(trace)) = (key, network.trace) {
             *key = trace.into_inner().key;

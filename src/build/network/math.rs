@@ -2,6 +2,7 @@
 
 use nvinfer_sys::Method;
 
+use super::biases::Part;
 use super::call::{Enumerator, Tensors, c_string, call, choices};
 use super::{Direction, Network, Value, Weights};
 use crate::build::options::invalid;
@@ -229,22 +230,38 @@ impl<'n, 'w> Network<'n, 'w> {
             call!(self, INetworkDefinition_addActivation(self.handle, x, Enumerator(&name)))?;
         alpha.map_or(Ok(()), |alpha| call!(self, IActivationLayer_setAlpha(layer, alpha)))?;
         beta.map_or(Ok(()), |beta| call!(self, IActivationLayer_setBeta(layer, beta)))?;
-        self.result(layer)
+        let part = match activation {
+            Activation::Relu => Part::Relu,
+            Activation::Gelu | Activation::GeluTanh => Part::Gelu,
+            Activation::Tanh => Part::Curve,
+            Activation::LeakyRelu { .. } => Part::Multiplication,
+            _ => Part::None,
+        };
+        Ok(self.playing(part, self.result(layer)?))
     }
 
     /// `x`, and below 0 `slope · x`.
     pub fn prelu(&self, x: Value<'n>, slope: Value<'n>) -> Result<Value<'n>> {
-        self.result(call!(self, INetworkDefinition_addParametricReLU(self.handle, x, slope))?)
+        let layer = call!(self, INetworkDefinition_addParametricReLU(self.handle, x, slope))?;
+        Ok(self.playing(Part::Multiplication, self.result(layer)?))
     }
 
     /// Applies a function to each element.
     pub fn unary(&self, x: Value<'n>, function: Unary) -> Result<Value<'n>> {
-        self.result(call!(self, INetworkDefinition_addUnary(self.handle, x, function))?)
+        let layer = call!(self, INetworkDefinition_addUnary(self.handle, x, function))?;
+        let part = if function == Unary::Erf { Part::Curve } else { Part::None };
+        Ok(self.playing(part, self.result(layer)?))
     }
 
     /// Applies a function to each pair of elements.
     pub fn binary(&self, a: Value<'n>, function: Binary, b: Value<'n>) -> Result<Value<'n>> {
-        self.result(call!(self, INetworkDefinition_addElementWise(self.handle, a, b, function))?)
+        let layer = call!(self, INetworkDefinition_addElementWise(self.handle, a, b, function))?;
+        let part = match function {
+            Binary::Add | Binary::Sub => Part::Addition,
+            Binary::Mul | Binary::Div | Binary::Pow => Part::Multiplication,
+            _ => Part::None,
+        };
+        Ok(self.playing(part, self.result(layer)?))
     }
 
     /// Each element of `then` where `condition` holds, and of `otherwise` where not.
@@ -276,10 +293,11 @@ impl<'n, 'w> Network<'n, 'w> {
         };
         let (mode, axis, scale) = (Enumerator(mode), x.axis("scale", axis)?, scale.into());
         let [shift, power] = [shift, power].map(|given| given.unwrap_or_else(|| scale.none_like()));
-        self.result(call!(
+        let layer = call!(
             self,
             INetworkDefinition_addScaleNd(self.handle, x, mode, shift, scale, power, axis)
-        )?)
+        )?;
+        Ok(self.playing(Part::Arithmetic, self.result(layer)?))
     }
 
     /// Softmax along `axis`.
@@ -361,19 +379,19 @@ impl<'n, 'w> Network<'n, 'w> {
         b: Value<'n>,
         b_as: Operand,
     ) -> Result<Value<'n>> {
-        self.result(call!(
-            self,
-            INetworkDefinition_addMatrixMultiply(self.handle, a, a_as, b, b_as)
-        )?)
+        let layer =
+            call!(self, INetworkDefinition_addMatrixMultiply(self.handle, a, a_as, b, b_as))?;
+        Ok(self.playing(Part::Product, self.result(layer)?))
     }
 
     /// A sum of products in Einstein's notation, such as `ij,jk->ik`.
     pub fn einsum(&self, equation: &str, operands: &[Value<'n>]) -> Result<Value<'n>> {
         let (equation, all) = (c_string(equation)?, Tensors::new(operands));
-        self.result(call!(
+        let layer = call!(
             self,
             INetworkDefinition_addEinsum(self.handle, &all, operands.len(), &equation)
-        )?)
+        )?;
+        Ok(self.playing(Part::Product, self.result(layer)?))
     }
 
     /// Multiplies the last three axes, flattened, by a `kernel` of `[outputs, inputs]`. Only

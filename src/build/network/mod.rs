@@ -61,6 +61,7 @@
 //! ```
 
 mod arrange;
+mod biases;
 mod call;
 mod control;
 mod definition;
@@ -125,6 +126,7 @@ pub struct Network<'n, 'w> {
 #[derive(Default)]
 pub(super) struct Kept<'n> {
     tensors: Vec<Tensor>,
+    parts: biases::Parts,
     parsed: Option<Parsed<'n>>,
     plugins: Vec<crate::plugin::build::Instance>,
 }

@@ -1,5 +1,6 @@
 //! Layers that slide a window: convolution, deconvolution, pooling and LRN.
 
+use super::biases::Part;
 use super::call::{Enumerator, call, choices, dims};
 use super::{Network, Value, Weights};
 use crate::Result;
@@ -139,6 +140,11 @@ fn split(
     }
 }
 
+/// A kernel of one pixel is compiled as a matrix product.
+fn part(size: &[usize]) -> Part {
+    if size.iter().all(|&length| length == 1) { Part::Product } else { Part::None }
+}
+
 impl<'n, 'w> Network<'n, 'w> {
     /// Convolves in 2 or 3 dimensions. `kernel` is `[outputs, inputs / groups, size…]`.
     pub fn convolution(
@@ -165,7 +171,7 @@ impl<'n, 'w> Network<'n, 'w> {
         slide!(self, layer, window: IConvolutionLayer_setStrideNd, IConvolutionLayer_setPrePadding,
             IConvolutionLayer_setPostPadding, IConvolutionLayer_setPaddingMode,
             IConvolutionLayer_setDilationNd, IConvolutionLayer_setNbGroups);
-        self.result(layer)
+        Ok(self.playing(part(&size), self.result(layer)?))
     }
 
     /// The transpose of a convolution. `kernel` is `[inputs, outputs / groups, size…]`.
@@ -195,7 +201,7 @@ impl<'n, 'w> Network<'n, 'w> {
             IDeconvolutionLayer_setPrePadding, IDeconvolutionLayer_setPostPadding,
             IDeconvolutionLayer_setPaddingMode, IDeconvolutionLayer_setDilationNd,
             IDeconvolutionLayer_setNbGroups);
-        self.result(layer)
+        Ok(self.playing(part(&size), self.result(layer)?))
     }
 
     /// Pools windows of `size` over the last 2 or 3 axes.
