@@ -1,17 +1,47 @@
 //! The engine cache: a folder of plans, each named by the hash of all that went into it.
 
+mod eviction;
+
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
 use super::Kind;
 use super::options::Options;
 use crate::plugin::build as plugins;
-use crate::{Device, Error, Plan, Result, TensorRt, files};
+use crate::{ByteSize, Device, Error, Plan, Result, TensorRt, files};
 
 /// Part of each key. Raise it when the passes make another engine of the same model and options.
-const RECIPE: u32 = 6;
+const RECIPE: u32 = 7;
+/// How many hexadecimal digits of the hash name an entry.
+const KEY_DIGITS: usize = 32;
+
+pub(super) const DEFAULT_LIMIT: ByteSize = ByteSize::gib(8);
+
+/// What tells one model of GPU from another. The name is not enough: every Orin is "Orin".
+#[derive(serde::Serialize)]
+struct Gpu {
+    name_and_architecture: String,
+    multiprocessors: u32,
+    l2_bytes: usize,
+    memory_gib: u64,
+}
+
+impl Gpu {
+    fn of(device: Device) -> Result<Self> {
+        let (name, memory) = (device.to_string(), device.total_memory()?);
+        Ok(Gpu::new(name, device.multiprocessors()?, device.cache_bytes()?, memory))
+    }
+
+    fn new(name: String, multiprocessors: u32, l2_bytes: usize, memory: ByteSize) -> Self {
+        // Rounded, since a Jetson's is what its kernel leaves, which differs from boot to boot.
+        let memory_gib = memory.as_u64().div_ceil(1 << 30);
+        Gpu { name_and_architecture: name, multiprocessors, l2_bytes, memory_gib }
+    }
+}
 
 pub(super) struct Entry {
     path: PathBuf,
@@ -34,7 +64,7 @@ impl Entry {
         options: &Options,
         source: Kind,
     ) -> Result<Self> {
-        let gpu = device.map(|device| device.to_string());
+        let gpu = device.map(Gpu::of).transpose()?;
         let settings =
             serde_json::json!([RECIPE, trt.version().to_string(), gpu, options.describe()]);
         let mut key = Sha256::new_with_prefix(settings.to_string());
@@ -56,18 +86,19 @@ impl Entry {
             }
         }
         fs::create_dir_all(folder).map_err(files::failed("create", folder))?;
-        Ok(Entry { path: folder.join(format!("{:.32x}.engine", key.finalize())) })
+        Ok(Entry { path: folder.join(format!("{:.KEY_DIGITS$x}.engine", key.finalize())) })
     }
 
     /// Gives `load` the stored plan. If there is none, or it is damaged or refused, gives it the one
-    /// from `compile`, which is stored in its place.
+    /// from `compile`, which is stored in its place; older entries then go until the rest fit `limit`.
     pub fn obtain<T>(
         &self,
+        limit: ByteSize,
         compile: impl FnOnce() -> Result<Plan>,
         load: impl Fn(Plan) -> Result<T>,
     ) -> Result<T> {
         let load = |mut plan: Plan| {
-            plan.kernel_cache = Some(self.path.with_extension("kernels"));
+            plan.kernel_cache = Some(self.kernels());
             load(plan)
         };
         // The last plan that was tried. The metadata has its checksum.
@@ -77,6 +108,7 @@ impl Entry {
                 Ok(plan) if plan.metadata() == tried.as_ref() => return Ok(None),
                 Ok(plan) => {
                     tried = plan.metadata().cloned();
+                    self.mark_used();
                     load(plan)
                 }
                 Err(error) => Err(error),
@@ -102,10 +134,18 @@ impl Entry {
         if let Some(error) = fault.filter(|_| self.path.exists()) {
             log::warn!("building a cached engine again: {error}");
         }
-        let plan = compile()?;
+        let plan = compile().inspect_err(|_| {
+            if !self.path.exists() {
+                let _ = fs::remove_file(self.lock_file());
+            }
+        })?;
         // The build may have taken minutes, and is not lost over a full disk.
         if let Err(error) = self.store(&plan) {
             log::warn!("the engine was not cached: {error}");
+        }
+        self.mark_used();
+        if let Err(error) = eviction::trim(self, limit) {
+            log::warn!("no old engines were dropped from the cache: {error}");
         }
         load(plan)
     }
@@ -123,25 +163,41 @@ impl Entry {
 
     fn store(&self, plan: &Plan) -> Result<()> {
         // What is there belongs to a plan that was of no use. If it cannot go, saving says why.
-        for stale in [files::beside(&self.path, ".json"), self.path.with_extension("kernels")] {
+        for stale in [self.metadata(), self.kernels()] {
             let _ = fs::remove_file(stale);
         }
         plan.save(&self.path)
     }
 
     /// Waits until nobody else is building this entry. The system unlocks it if they die.
-    fn lock(&self) -> Result<File> {
-        let path = self.path.with_extension("lock");
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .open(&path)
-            .map_err(files::failed("write", &path))?;
+    fn lock(&self) -> io::Result<File> {
+        let file = self.open_lock_file()?;
         if let Err(error) = file.lock() {
             // Some network file systems have no locks. Then the same engine may be built twice.
-            log::debug!("cannot lock {}: {error}", path.display());
+            log::debug!("cannot lock {}: {error}", self.lock_file().display());
         }
         Ok(file)
+    }
+
+    /// The lock file's date is that of the entry's last use. A read-only cache needs none.
+    fn mark_used(&self) {
+        let _ = self.open_lock_file().and_then(|file| file.set_modified(SystemTime::now()));
+    }
+
+    fn open_lock_file(&self) -> io::Result<File> {
+        File::options().create(true).append(true).open(self.lock_file())
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.path.with_extension("lock")
+    }
+
+    fn metadata(&self) -> PathBuf {
+        files::beside(&self.path, ".json")
+    }
+
+    fn kernels(&self) -> PathBuf {
+        self.path.with_extension("kernels")
     }
 }
 
@@ -174,8 +230,19 @@ mod tests {
             }
             Err(Error::TensorRt { action: "load the plan", messages: vec![message.into()] })
         };
-        let _ = entry.obtain(|| Ok(plan(b"new")), load);
+        let _ = entry.obtain(DEFAULT_LIMIT, || Ok(plan(b"new")), load);
         (seen.take(), fs::read_to_string(&entry.path).unwrap())
+    }
+
+    #[test]
+    fn orins_have_keys_of_their_own() {
+        let key = |multiprocessors, mib| {
+            let gpu = Gpu::new("Orin (sm_87)".into(), multiprocessors, 2 << 20, ByteSize::mib(mib));
+            serde_json::json!(gpu)
+        };
+        assert_ne!(key(8, 7620), key(8, 15656));
+        assert_ne!(key(14, 30697), key(16, 30697));
+        assert_eq!(key(8, 7620), key(8, 7607));
     }
 
     #[test]

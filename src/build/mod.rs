@@ -17,6 +17,7 @@ mod options;
 mod prepare;
 mod progress;
 mod refit;
+mod rewrite;
 mod shapes;
 mod work;
 
@@ -71,6 +72,7 @@ pub struct Builder {
     device: Option<Device>,
     options: Options,
     cache_dir: Option<PathBuf>,
+    cache_limit: Option<ByteSize>,
     timing_cache: Option<PathBuf>,
     progress: Option<progress::Observer>,
 }
@@ -232,6 +234,15 @@ impl Builder {
         self
     }
 
+    /// The most that the engines in [`cache_dir`](Self::cache_dir) may take up. The default is 8 GiB.
+    ///
+    /// When a new engine passes it, those that were used longest ago are deleted. The new one always
+    /// stays, and so do files that the cache did not write.
+    pub fn cache_limit(mut self, limit: ByteSize) -> Self {
+        self.cache_limit = Some(limit);
+        self
+    }
+
     /// Reads kernel timings from `file` if it exists, and writes them there, so that later builds of
     /// similar networks are quicker. The format is TensorRT's own, as `trtexec` uses.
     pub fn timing_cache(mut self, file: impl Into<PathBuf>) -> Self {
@@ -337,7 +348,9 @@ impl Builder {
         let compile = || Plan::timed(|| compile::compile(&settings, trt, device, source.0));
         match &self.cache_dir {
             Some(folder) => {
-                Entry::new(folder, trt, device, &settings.options, source.0)?.obtain(compile, load)
+                let limit = self.cache_limit.unwrap_or(cache::DEFAULT_LIMIT);
+                Entry::new(folder, trt, device, &settings.options, source.0)?
+                    .obtain(limit, compile, load)
             }
             None => load(compile()?),
         }

@@ -76,8 +76,8 @@ pub(super) fn prepare(source: &Model, settings: &Builder, reader: Reader) -> Res
     let (options, trt) = (&settings.options, reader.trt());
     let can = trt.map(|trt| trt.capabilities());
     let (mut model, mut notes) = shaped(source, options, reader)?;
-    let mut rewritten = int8::prepare(&mut model, source, settings, trt)?;
-    rewritten.extend(model.rewrite(&rewrites(options, can))?);
+    let rewritten = int8::prepare(&mut model, source, settings, trt)?;
+    let rewritten = super::rewrite::apply(&mut model, source, options, reader, rewritten)?;
     rewritten.iter().for_each(|change| log::info!("{change}"));
     let tf32_flag = can.is_some_and(|can| can.tf32_flag);
     // These versions approximate sigmoids, whatever the flag says.

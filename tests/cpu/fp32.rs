@@ -17,6 +17,7 @@ use crate::common::{assert_error, builder, corpus, tensorrt};
 pub fn trials() -> Vec<Trial> {
     trials![
         fp32_pins_follow_layers_through_rewrites,
+        fp32_pins_keep_long_sums_whole,
         fp32_pins_and_samples_are_in_the_plan_and_the_key,
         fp32_rules_keep_nothing_of_well_known_networks,
         fp32_wishes_that_cannot_be_met_are_refused,
@@ -53,6 +54,23 @@ fn fp32_pins_follow_layers_through_rewrites() -> Outcome {
     );
     let parts = kept(&fp16().keep_fp32("norm"), &model)?;
     assert!(parts.len() == 6 && !parts.contains(&"norm/next".to_owned()), "{parts:?}");
+    Ok(())
+}
+
+fn fp32_pins_keep_long_sums_whole() -> Outcome {
+    // The first convolution makes the sums long enough for the rewrite.
+    let text = r#"
+        input: "x" input_shape { dim: [1, 8, 3, 3] }
+        layer { name: "wide" type: "Convolution" bottom: "x" top: "a" convolution_param { num_output: 1 kernel_h: 1 kernel_w: 8193 pad_h: 0 pad_w: 4096 } }
+        layer { name: "spread" type: "Convolution" bottom: "a" top: "b" convolution_param { num_output: 160 kernel_size: 1 } }
+        layer { name: "long" type: "Convolution" bottom: "b" top: "y" convolution_param { num_output: 2 kernel_size: 3 } }
+        layer { name: "bn" type: "BatchNorm" bottom: "y" top: "y" }"#;
+    let model = Model::from_bytes(text, &ImportOptions::new().random_weights(1))?;
+    for (pin, expected) in [("spread", 4), ("long", 3), ("bn", 3)] {
+        let converted = fp16().keep_fp32(pin).convert(&model)?;
+        let convolutions = converted.operations().filter(|&(_, operation)| operation == "Conv");
+        assert_eq!(convolutions.count(), expected, "{pin}");
+    }
     Ok(())
 }
 

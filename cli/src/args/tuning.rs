@@ -45,6 +45,9 @@ pub struct TuningFlags {
     /// Keep built engines in this folder, and reuse them
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+    /// The most that those engines may take up; the least recently used go first [default: 8GiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, requires = "cache_dir")]
+    cache_limit: Option<ByteSize>,
     /// Read and update kernel timings in this file
     #[arg(long, value_name = "FILE")]
     pub timing_cache: Option<PathBuf>,
@@ -70,6 +73,7 @@ impl TuningFlags {
         builder = self.optimization_level.into_iter().fold(builder, Builder::optimization_level);
         builder = self.timing_iterations.into_iter().fold(builder, Builder::timing_iterations);
         builder = self.cache_dir.iter().fold(builder, Builder::cache_dir);
+        builder = self.cache_limit.into_iter().fold(builder, Builder::cache_limit);
         builder = self.timing_cache.iter().fold(builder, Builder::timing_cache);
         builder = self.profiles.apply(builder)?;
         for (name, range) in self.ranges()? {

@@ -142,8 +142,7 @@ pub(super) fn in_fp32(
     reader: Reader,
 ) -> Result<(Model, Vec<Rewritten>)> {
     let (mut model, _) = prepare::shaped(source, options, reader)?;
-    let can = reader.trt().map(|trt| trt.capabilities());
-    let rewritten = model.rewrite(&prepare::rewrites(options, can))?;
+    let rewritten = super::rewrite::apply(&mut model, source, options, reader, Vec::new())?;
     Ok((model, rewritten))
 }
 

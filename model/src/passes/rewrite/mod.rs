@@ -34,7 +34,8 @@ pub enum Rewrite {
     DenseDeconvolution,
     /// Writes the window sum of an LRN as a 1x1 convolution, scaled so that FP16 cannot overflow.
     Lrn,
-    /// Writes a 2x2 max pooling with a stride of 2 as the maximum of four slices.
+    /// Writes a 2x2 max pooling with a stride of 2 as the maximum of four slices. One that rounds
+    /// its size up is rewritten only in a build, where the size can no longer change.
     Pooling,
     /// Takes the sums of long convolutions in parts, in a network so deep that FP16's rounding of
     /// them would pass 1e-2. It is for accuracy, and adds work.
@@ -112,6 +113,18 @@ impl Model {
     /// Makes these kinds of rewrite wherever they apply in the main graph, and reports each change.
     /// The opset is raised first.
     pub fn rewrite(&mut self, rewrites: &[Rewrite]) -> Result<Vec<Rewritten>> {
+        self.rewrite_with(rewrites, &[], false)
+    }
+
+    /// The same for the builder. The nodes named in `in_fp32` keep their long sums whole. With
+    /// `sizes_are_final`, no input will be resized, so a pooling that rounds up can be rewritten.
+    #[doc(hidden)]
+    pub fn rewrite_with(
+        &mut self,
+        rewrites: &[Rewrite],
+        in_fp32: &[String],
+        sizes_are_final: bool,
+    ) -> Result<Vec<Rewritten>> {
         let mut model = self.clone();
         model.raise_opset()?;
         let report = model.edit(|proto| {
@@ -130,9 +143,16 @@ impl Model {
                     Rewrite::Lrn => sweep::run(graph, lrn::rewrite)?,
                     // TensorRT moves Q/DQ nodes across a pooling, and not across a maximum.
                     Rewrite::Pooling if self.is_quantized() => Vec::new(),
-                    Rewrite::Pooling => sweep::run(graph, pooling::rewrite)?,
+                    Rewrite::Pooling => sweep::run(graph, |view, index, patch| {
+                        pooling::rewrite(view, index, patch, sizes_are_final)
+                    })?,
                     Rewrite::LongSums if long_sums::are_too_long(graph) => {
-                        sweep::run(graph, long_sums::split)?
+                        sweep::run(graph, |view, index, patch| {
+                            match in_fp32.contains(&view.nodes[index].name) {
+                                true => Ok(None),
+                                false => long_sums::split(view, index, patch),
+                            }
+                        })?
                     }
                     Rewrite::LongSums => Vec::new(),
                 });

@@ -7,7 +7,12 @@ use super::sweep::{Change, View};
 use crate::passes::editor::Editor;
 use crate::{DataType, Result};
 
-pub(super) fn rewrite(view: &View, index: usize, patch: &mut Editor) -> Result<Option<Change>> {
+pub(super) fn rewrite(
+    view: &View,
+    index: usize,
+    patch: &mut Editor,
+    sizes_are_final: bool,
+) -> Result<Option<Change>> {
     let node = &view.nodes[index];
     let (base, x) = (node.label(), node.inputs[0].as_str());
     let fact = view.facts.get(x);
@@ -19,18 +24,17 @@ pub(super) fn rewrite(view: &View, index: usize, patch: &mut Editor) -> Result<O
         && each("pads", 0)
         && each("dilations", 1);
     // Where a length is odd and is rounded up, the last window reaches past the end.
+    let rounds_up = node.int("ceil_mode") == Some(1) || node.has_same_padding();
     let is_covered = |axis| match (view.length(x, axis), view.length(&node.outputs[0], axis)) {
         (Some(input), Some(output)) => output > 0 && output == input / 2,
         _ => false,
     };
-    if !(suits && is_covered(2) && is_covered(3)) {
+    if !(suits && is_covered(2) && is_covered(3)) || rounds_up && !sizes_are_final {
         return Ok(None);
     }
 
-    // The ends hold for an input that is given another size later. If that is odd and would have
-    // been rounded up, the slices differ in length: an error, unless they broadcast, at 1 and 3.
-    let rounds_up = node.int("ceil_mode") == Some(1) || node.has_same_padding();
-    let end = |start| if start == 0 && !rounds_up { -1 } else { i32::MAX.into() };
+    // These ends hold for an input that is given another size later.
+    let end = |start| if start == 0 { -1 } else { i32::MAX.into() };
     let [axes, steps] =
         [("axes", [2, 3]), ("steps", [2, 2])].map(|(role, list)| patch.ints(base, role, &list));
     let slices = [[0, 0], [0, 1], [1, 0], [1, 1]].map(|place| {

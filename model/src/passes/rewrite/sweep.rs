@@ -80,11 +80,12 @@ pub(super) struct Change {
     pub absorbed: Vec<usize>,
 }
 
-/// Looks at the node with this index, and if it gives a change, gives the editor of an empty patch
-/// what takes the node's place.
-pub(super) type Rule = fn(&View, usize, &mut Editor) -> Result<Option<Change>>;
-
-pub(super) fn run(graph: &mut Graph, rule: Rule) -> Result<Vec<Rewritten>> {
+/// `rule` looks at the node with an index, and if it gives a change, gives the editor of an empty
+/// patch what takes the node's place.
+pub(super) fn run(
+    graph: &mut Graph,
+    rule: impl Fn(&View, usize, &mut Editor) -> Result<Option<Change>>,
+) -> Result<Vec<Rewritten>> {
     let (view, mut names) = (View::new(graph), names_of(graph));
     let (mut replaced, mut weights, mut report) = (HashMap::new(), Vec::new(), Vec::new());
     for (index, node) in graph.nodes.iter().enumerate() {

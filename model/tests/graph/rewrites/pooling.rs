@@ -31,7 +31,15 @@ pub fn rewritten_poolings_keep_every_element() -> Outcome {
     let counts = [Cell::new(0), Cell::new(0)];
     check(300, ([axis(), axis()], any::<bool>()), |(axes, rounds_up)| {
         let shape = [2, 3, axes[0].0, axes[1].0];
-        let (new, report) = rewritten(&pooling(axes, rounds_up)?, Rewrite::Pooling, &shape)?;
+        let (old, inputs) = (pooling(axes, rounds_up)?, [("x".to_owned(), noise(&shape, 7))]);
+        let mut new = old.clone();
+        let report = new.rewrite_with(&[Rewrite::Pooling], &[], true)?;
+        assert_eq!(new.outputs(), old.outputs());
+        ensure_each_close(
+            &on_reference(&new, &inputs)?[0].1,
+            &on_reference(&old, &inputs)?[0].1,
+            0.0,
+        )?;
         let halves = |&(length, window, stride, pads): &Axis| {
             (window, stride, pads) == (2, 2, [0, 0]) && (length % 2 == 0 || !rounds_up)
         };
@@ -49,12 +57,13 @@ pub fn a_rewritten_pooling_takes_another_size() -> Outcome {
         model.set_input_shape("x", &shape)?;
         on_reference(&model, &[("x".to_owned(), noise(&shape, 1))])
     };
-    for (rounds_up, width) in [(false, 10), (false, 11), (true, 10)] {
-        let (old, shape) = (pooling([(4, 2, 2, [0, 0]); 2], rounds_up)?, [1, 3, 8, width]);
+    for rounds_up in [false, true] {
+        let old = pooling([(4, 2, 2, [0, 0]); 2], rounds_up)?;
         let (new, report) = rewritten(&old, Rewrite::Pooling, &[1, 3, 4, 4])?;
-        assert_eq!(report.len(), 1);
-        ensure_each_close(&at(new.clone(), shape)?[0].1, &at(old, shape)?[0].1, 0.0)?;
-        assert_eq!(at(new, [1, 3, 8, 11]).is_err(), rounds_up);
+        assert_eq!(report.len(), usize::from(!rounds_up));
+        for shape in [2, 3, 10, 11].map(|width| [1, 3, 3, width]) {
+            ensure_each_close(&at(new.clone(), shape)?[0].1, &at(old.clone(), shape)?[0].1, 0.0)?;
+        }
     }
     Ok(())
 }
