@@ -24,6 +24,31 @@ pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
+/// The `wanted` files in `folder` and its subfolders, sorted. Links are followed, and hidden files
+/// and folders are left out.
+#[cfg(any(feature = "npy", feature = "vision"))]
+pub(crate) fn list(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    fs::read_dir(folder).map_err(failed("list", folder))?;
+    let walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name();
+    let is_shown = |path: &Path| {
+        !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let mut files = Vec::new();
+    for entry in walk.into_iter().filter_entry(|entry| is_shown(entry.path())) {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) => files.push(entry.into_path()),
+            Err(error) => match error.path() {
+                // A broken link, which whoever reads it reports.
+                Some(path) if !path.is_dir() => files.push(path.to_owned()),
+                _ => log::warn!("a folder is left out: {error}"),
+            },
+        }
+    }
+    files.retain(|file| is_shown(file) && wanted(file));
+    Ok(files)
+}
+
 fn own(error: nvinfer_model::Error) -> Error {
     match error {
         nvinfer_model::Error::Write { path, error, .. } => {

@@ -1,5 +1,6 @@
 //! Where frames come from.
 
+use std::collections::HashSet;
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
@@ -59,7 +60,7 @@ impl Media {
             (false, None) => {
                 let found =
                     input.metadata().with_context(|| format!("cannot read {}", input.display()))?;
-                let paths = if found.is_dir() { Image::list(&input)? } else { vec![input.clone()] };
+                let paths = if found.is_dir() { self.list(&input)? } else { vec![input.clone()] };
                 ensure!(!paths.is_empty(), "there are no pictures in {}", input.display());
                 let count = paths.len();
                 (pictures(paths), Some(count))
@@ -70,6 +71,25 @@ impl Media {
         let good =
             frames.filter_map(move |frame| frame.map_err(|error| progress.skip(&error)).ok());
         Ok((Box::new(good), output))
+    }
+
+    /// The pictures in `folder` and its subfolders, except for the results of an earlier run.
+    fn list(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let mut paths = Image::list(folder)?;
+        let Some(Ok(output)) = self.output.as_deref().map(Path::canonicalize) else {
+            return Ok(paths);
+        };
+        let real = folder.canonicalize()?;
+        if let Some(inside) = output.strip_prefix(&real).ok().filter(|_| output != real) {
+            paths.retain(|path| !path.starts_with(folder.join(inside)));
+        }
+        let read: HashSet<_> = paths.iter().flat_map(|path| path.canonicalize()).collect();
+        for path in &paths {
+            let written = output.join(path.strip_prefix(folder)?);
+            let is_read = written.canonicalize().is_ok_and(|file| read.contains(&file));
+            ensure!(!is_read, "{} would overwrite the input", written.display());
+        }
+        Ok(paths)
     }
 }
 

@@ -37,6 +37,8 @@ enum Pictures {
 
 pub struct Output {
     pictures: Pictures,
+    /// The input, or the folder that holds it.
+    input_folder: PathBuf,
     json_path: Option<PathBuf>,
     /// Opened for the first line, so that a run that fails early leaves an old file alone.
     json: Option<Box<dyn Write>>,
@@ -90,6 +92,7 @@ impl Output {
         let bar = bar.with_style(ProgressStyle::with_template(template)?);
         Ok(Output {
             pictures,
+            input_folder: input.parent().filter(|_| !input.is_dir()).unwrap_or(input).to_owned(),
             json_path: json.map(Path::to_owned),
             json: None,
             stdout_is_taken: dashes > 0,
@@ -111,12 +114,15 @@ impl Output {
             Pictures::Nowhere | Pictures::Stdout => return Ok(None),
             Pictures::File(path) => path.clone(),
             Pictures::Folder(folder) => {
+                let path = match name {
+                    Name::Frame(number) => folder.join(format!("{number:06}.jpg")),
+                    // Subfolders are kept, since their pictures may have the same names.
+                    Name::File(path) => folder.join(path.strip_prefix(&self.input_folder)?),
+                };
+                let folder = path.parent().unwrap_or(folder);
                 fs::create_dir_all(folder)
                     .with_context(|| format!("cannot make {}", folder.display()))?;
-                match name {
-                    Name::Frame(number) => folder.join(format!("{number:06}.jpg")),
-                    Name::File(path) => folder.join(path.file_name().unwrap_or_default()),
-                }
+                path
             }
         };
         // A picture is read by its content, so its name may be of a format that cannot be written.

@@ -32,7 +32,7 @@ pub struct PreprocessFlags {
     mean: Option<[f32; 3]>,
     /// A mean image, as a .binaryproto file
     #[arg(long, conflicts_with = "mean")]
-    mean_file: Option<PathBuf>,
+    pub mean_file: Option<PathBuf>,
     /// One number, or three with commas between
     #[arg(long, value_parser = per_channel, allow_hyphen_values = true)]
     std: Option<[f32; 3]>,

@@ -12,7 +12,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::file::{self, Staged};
-use crate::{DataType, Error, Result, Tensor};
+use crate::{DataType, Error, Result, Tensor, TensorInfo};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const ZIP_MAGIC: &[u8] = b"PK";
@@ -35,16 +35,48 @@ const TYPES: [(DataType, &str); 12] = [
     (DataType::Bool, "b1"),
 ];
 
+/// Why bytes give no tensor.
+#[derive(thiserror::Error, Debug)]
+enum Fault {
+    /// They hold something else, such as text.
+    #[error("it holds {0}, which is no tensor type")]
+    NoTensor(String),
+    #[error("{0}")]
+    Damaged(String),
+}
+
+impl From<&str> for Fault {
+    fn from(reason: &str) -> Self {
+        Fault::Damaged(reason.to_owned())
+    }
+}
+
 /// Reads a `.npy` file.
 pub fn read(path: impl AsRef<Path>) -> Result<Tensor> {
     let path = path.as_ref();
-    decode(&file::read(path)?).map_err(|reason| invalid(path, "a NumPy .npy file", reason))
+    decode(&file::read(path)?)
+        .map_err(|fault| invalid(path, "a NumPy .npy file", fault.to_string()))
 }
 
-/// Reads a `.npz` file, compressed or not, and gives its arrays in the file's order.
+/// Reads a `.npz` file, compressed or not, and gives its arrays in the file's order. Entries that
+/// are no tensors, such as text or Python objects, are left out, unless there are no others.
 pub fn read_npz(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
+    read_npz_for(path, &[])
+}
+
+/// The same, but it is an error if the entry `NAME` or `in/NAME` of one of `inputs` is no tensor.
+pub fn read_npz_for(
+    path: impl AsRef<Path>,
+    inputs: &[TensorInfo],
+) -> Result<Vec<(String, Tensor)>> {
     let path = path.as_ref();
-    decode_archive(&file::read(path)?).map_err(|reason| invalid(path, "a NumPy .npz file", reason))
+    let is_needed = |name: &str| {
+        inputs
+            .iter()
+            .any(|input| [Some(name), name.strip_prefix("in/")].contains(&Some(input.name())))
+    };
+    decode_archive(&file::read(path)?, is_needed)
+        .map_err(|reason| invalid(path, "a NumPy .npz file", reason))
 }
 
 /// Writes a `.npy` file. Fails for BF16, FP8 and 4-bit types, which NumPy lacks.
@@ -80,7 +112,10 @@ fn invalid(path: &Path, expected: &'static str, reason: String) -> Error {
     Error::Format { path: Some(path.to_owned()), expected, reason }
 }
 
-fn decode_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
+fn decode_archive(
+    bytes: &[u8],
+    is_needed: impl Fn(&str) -> bool,
+) -> Result<Vec<(String, Tensor)>, String> {
     if bytes.starts_with(MAGIC) {
         return Err("it is a .npy file, which holds one array with no name".to_owned());
     } else if !bytes.starts_with(ZIP_MAGIC) {
@@ -88,29 +123,40 @@ fn decode_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>, String> {
     }
     let damaged = |error| format!("it is damaged or truncated ({error})");
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
-    let entries = (0..archive.len()).map(|index| {
+    let (mut arrays, mut left_out) = (Vec::new(), None);
+    for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(damaged)?;
-        let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
         let mut contents = Vec::new();
         entry.read_to_end(&mut contents).map_err(|error| damaged(error.into()))?;
-        let tensor = decode(&contents).map_err(|reason| format!("in entry {name:?}, {reason}"))?;
-        Ok((name, tensor))
-    });
-    entries.collect()
+        let (name, decoded) = match entry.name().strip_suffix(".npy") {
+            Some(name) => (name, decode(&contents)),
+            None if contents.starts_with(MAGIC) => (entry.name(), decode(&contents)),
+            None => (entry.name(), Err(Fault::NoTensor("another kind of file".to_owned()))),
+        };
+        let explain = |fault: Fault| format!("in entry {name:?}, {fault}");
+        match decoded {
+            Ok(tensor) => arrays.push((name.to_owned(), tensor)),
+            Err(fault @ Fault::NoTensor(_)) if !is_needed(name) => left_out = Some(explain(fault)),
+            Err(fault) => return Err(explain(fault)),
+        }
+    }
+    left_out.filter(|_| arrays.is_empty()).map_or(Ok(arrays), Err)
 }
 
-fn decode(mut bytes: &[u8]) -> Result<Tensor, String> {
+fn decode(mut bytes: &[u8]) -> Result<Tensor, Fault> {
     check_header(bytes)?;
     let header = NpyHeader::from_reader(&mut bytes)
-        .map_err(|error| format!("its header is damaged ({error})"))?;
-    let unsupported = || format!("it holds {}, which is no tensor type", header.dtype().descr());
+        .map_err(|error| Fault::Damaged(format!("its header is damaged ({error})")))?;
+    let unsupported = || Fault::NoTensor(header.dtype().descr());
     let DType::Plain(spelling) = header.dtype() else { return Err(unsupported()) };
     let code = format!("{}{}", spelling.type_char().to_str(), spelling.size_field());
     let (data_type, _) = *TYPES.iter().find(|(_, known)| *known == code).ok_or_else(unsupported)?;
     let shape: Vec<usize> = header.shape().iter().map(|&dim| dim as usize).collect();
     if data_type.bytes_for(&shape) != Some(bytes.len()) {
         let size = bytes.len();
-        return Err(format!("{data_type} {shape:?} does not match its {size} bytes of data"));
+        return Err(Fault::Damaged(format!(
+            "{data_type} {shape:?} does not match its {size} bytes of data"
+        )));
     }
     let size = spelling.size_field() as usize;
     if header.order() == Order::Fortran || spelling.endianness() == Endianness::Big {
@@ -121,32 +167,33 @@ fn decode(mut bytes: &[u8]) -> Result<Tensor, String> {
         if spelling.endianness() == Endianness::Big {
             converted.chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
-        return Tensor::from_bytes(data_type, shape, &converted).map_err(|error| error.to_string());
+        return Tensor::from_bytes(data_type, shape, &converted)
+            .map_err(|error| Fault::Damaged(error.to_string()));
     }
-    Tensor::from_bytes(data_type, shape, bytes).map_err(|error| error.to_string())
+    Tensor::from_bytes(data_type, shape, bytes).map_err(|error| Fault::Damaged(error.to_string()))
 }
 
 /// Refuses what would make the header's parser allocate, recurse or multiply without bound.
-fn check_header(bytes: &[u8]) -> Result<(), &'static str> {
+fn check_header(bytes: &[u8]) -> Result<(), Fault> {
     let (length, rest) = match bytes.strip_prefix(MAGIC) {
         Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
         Some([_, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
-        Some(_) => return Err("it is truncated"),
-        None if bytes.is_empty() => return Err("it is empty"),
+        Some(_) => return Err("it is truncated".into()),
+        None if bytes.is_empty() => return Err("it is empty".into()),
         None if bytes.starts_with(ZIP_MAGIC) => {
-            return Err("it is a zip archive, as .npz files are");
+            return Err("it is a zip archive, as .npz files are".into());
         }
-        None => return Err("it does not start as NumPy's files do"),
+        None => return Err("it does not start as NumPy's files do".into()),
     };
     let text = rest.get(..length as usize).ok_or("it is truncated")?;
     if text.len() > MAX_HEADER || text.iter().filter(|byte| b"([{".contains(byte)).count() > 2 {
-        return Err("it holds records, not numbers");
+        return Err(Fault::NoTensor("a type for records or dates".to_owned()));
     }
     let mut numbers = text.split(|byte| !byte.is_ascii_digit()).filter(|digits| !digits.is_empty());
     let product = numbers.try_fold(1_usize, |product, digits| {
         product.checked_mul(str::from_utf8(digits).ok()?.parse::<usize>().ok()?.max(1))
     });
-    product.map(drop).ok_or("its shape is too large")
+    product.map(drop).ok_or("its shape is too large".into())
 }
 
 fn row_major(column_major: &[u8], shape: &[usize], size: usize) -> Vec<u8> {

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::data::{Given, Labelled, Stream};
-use super::unusable;
+use super::data::{Data, Given, Labelled, Stream};
+use super::{Calibration, Source, unusable};
 #[cfg(feature = "vision")]
 use crate::vision::{Image, Preprocess};
 use crate::{Result, TensorInfo, files};
@@ -24,14 +24,33 @@ pub(super) enum Contents {
     Pictures(Preprocess),
 }
 
+impl Calibration {
+    /// The files that it reads from its folder of pictures or arrays, in order. Other sources give none.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        match &self.source {
+            Source::Data(Data::Folder(folder)) => Ok(folder.list()?.0),
+            _ => Ok(Vec::new()),
+        }
+    }
+}
+
 impl Folder {
-    fn files(&self) -> Result<Vec<PathBuf>> {
-        let (files, kind) = match self.contents {
+    /// Its files, and what messages call them.
+    fn list(&self) -> Result<(Vec<PathBuf>, &'static str)> {
+        Ok(match self.contents {
             #[cfg(feature = "npy")]
-            Contents::Arrays => (list_arrays(&self.path)?, ".npy or .npz files"),
+            Contents::Arrays => {
+                let is_array =
+                    |file: &Path| has_extension(file, "npy") || has_extension(file, "npz");
+                (files::list(&self.path, is_array)?, ".npy or .npz files")
+            }
             #[cfg(feature = "vision")]
             Contents::Pictures(_) => (Image::list(&self.path)?, "pictures"),
-        };
+        })
+    }
+
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        let (files, kind) = self.list()?;
         if files.is_empty() {
             return unusable(format!(
                 "the data set is empty: {} has no {kind}",
@@ -90,18 +109,6 @@ fn has_extension(file: &Path, wanted: &str) -> bool {
     file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
-#[cfg(feature = "npy")]
-fn list_arrays(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let mut files: Vec<PathBuf> = (entries.map_err(files::failed("list", folder))?.iter())
-        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-        .map(std::fs::DirEntry::path)
-        .filter(|file| (has_extension(file, "npy") || has_extension(file, "npz")) && !file.is_dir())
-        .collect();
-    files.sort();
-    Ok(files)
-}
-
 /// An archive may hold other arrays too, such as labels.
 #[cfg(feature = "npy")]
 fn read_arrays(file: &Path, inputs: &[TensorInfo]) -> Result<Given> {
@@ -109,7 +116,7 @@ fn read_arrays(file: &Path, inputs: &[TensorInfo]) -> Result<Given> {
     if has_extension(file, "npy") {
         return Ok(vec![(None, npy::read(file)?)]);
     }
-    let arrays = npy::read_npz(file)?;
+    let arrays = npy::read_npz_for(file, inputs)?;
     if let ([_], [(_, only)]) = (inputs, &arrays[..]) {
         return Ok(vec![(None, only.clone())]);
     }

@@ -123,8 +123,8 @@ impl Calibration {
         Calibration::new(Source::Data(Data::Batches(Arc::new(start))))
     }
 
-    /// From the pictures directly in `folder`. `preprocess` must be what the engine's inputs will
-    /// go through.
+    /// From the pictures in `folder` and its subfolders. `preprocess` must be what the engine's
+    /// inputs will go through.
     #[cfg(feature = "vision")]
     pub fn images(
         folder: impl Into<PathBuf>,
@@ -133,8 +133,8 @@ impl Calibration {
         Calibration::folder(folder.into(), folder::Contents::Pictures(preprocess.into()))
     }
 
-    /// From the NumPy files directly in `folder`, each a batch or one sample. A `.npy` file is for
-    /// the only input, and a `.npz` file holds an array named after each input.
+    /// From the NumPy files in `folder` and its subfolders, each a batch or one sample. A `.npy` file
+    /// is for the only input, and a `.npz` file holds an array named after each input.
     #[cfg(feature = "npy")]
     pub fn arrays(folder: impl Into<PathBuf>) -> Self {
         Calibration::folder(folder.into(), folder::Contents::Arrays)

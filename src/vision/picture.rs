@@ -1,8 +1,8 @@
 //! Owned pixels, and picture files.
 
+use std::fmt;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
 use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageFormat, ImageReader};
 
@@ -41,10 +41,15 @@ impl Image {
     /// Decodes a JPEG, PNG, BMP or PNM file, telling which by its content.
     ///
     /// The picture is turned as its EXIF data says, and becomes 8-bit grey or RGB. Alpha is dropped.
+    /// A file that is cut short is an error.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bad = |reason| Error::File { path: path.to_owned(), expected: "a picture", reason };
-        let picture = decode(&files::read(path)?).map_err(|error| match error {
+        let file = files::read(path)?;
+        if is_unfinished_jpeg(&file) {
+            return Err(bad(format!("the JPEG is cut short, after {} bytes", file.len())));
+        }
+        let picture = decode(&file).map_err(|error| match error {
             image::ImageError::Unsupported(_) => {
                 bad(format!("JPEG, PNG, BMP and PNM can be read ({error})"))
             }
@@ -60,18 +65,10 @@ impl Image {
         Ok(Image { geometry, storage: Storage::Heap(bytes) })
     }
 
-    /// The files directly in `folder` that are named as pictures are, sorted. Hidden ones are left
-    /// out.
+    /// The files in `folder` and its subfolders that are named as pictures are, sorted. Hidden files
+    /// and folders are left out.
     pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-        let folder = folder.as_ref();
-        let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let mut paths: Vec<PathBuf> = (entries.map_err(files::failed("list", folder))?.iter())
-            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-            .map(fs::DirEntry::path)
-            .filter(|path| ImageFormat::from_path(path).is_ok() && !path.is_dir())
-            .collect();
-        paths.sort();
-        Ok(paths)
+        files::list(folder.as_ref(), |path| ImageFormat::from_path(path).is_ok())
     }
 
     /// Its width and height.
@@ -98,6 +95,24 @@ impl Image {
             Storage::Heap(bytes) => bytes,
             Storage::Pinned(memory) => memory.bytes_mut(),
         }
+    }
+}
+
+/// Whether `file` is a JPEG that never reaches its end marker. The decoder would fill the rest with
+/// grey, and its strict mode refuses whole pictures that other programs read.
+fn is_unfinished_jpeg(file: &[u8]) -> bool {
+    let Some(mut rest) = file.strip_prefix(b"\xff\xd8") else { return false };
+    loop {
+        let skipped = match *rest {
+            [] => return true,
+            [0xff, 0xd9, ..] => return false,
+            // A segment with a length. It may hold a thumbnail, which has an end marker of its own.
+            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => {
+                2 + usize::from(u16::from_be_bytes([high, low]))
+            }
+            _ => 1,
+        };
+        rest = rest.get(skipped..).unwrap_or_default();
     }
 }
 

@@ -84,9 +84,14 @@ impl CalibrationFlags {
         }
     }
 
-    /// The files that are read, and are of a kind that a command writes.
+    /// The files that may be read. What keeps a folder from being listed is reported when it is read.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.folder().map_or_else(|| Vec::from_iter(self.calibration.clone()), arrays_in)
+        let in_folder = self
+            .folder()
+            .into_iter()
+            .flat_map(|folder| [Image::list(folder), Calibration::arrays(folder).files()]);
+        let named = self.calibration.iter().chain(&self.preprocess.mean_file).cloned();
+        in_folder.flatten().flatten().chain(named).collect()
     }
 
     pub fn has_folder(&self) -> bool {
@@ -115,14 +120,15 @@ impl CalibrationFlags {
         if self.preprocess.any() {
             return Ok(Calibration::images(folder, self.preprocess.over(Preprocess::new())?));
         }
-        if arrays_in(folder).is_empty() && !Image::list(folder)?.is_empty() {
+        let arrays = Calibration::arrays(folder);
+        if arrays.files()?.is_empty() && !Image::list(folder)?.is_empty() {
             // A guess would give ranges that are wrong, and nothing would show it.
             return usage(format!(
                 "say how the pictures in {} become the model's input: --preset, or --mean, --std and --order",
                 folder.display()
             ));
         }
-        Ok(Calibration::arrays(folder))
+        Ok(arrays)
     }
 
     fn method(&self) -> Result<Option<CalibrationMethod>> {
@@ -139,15 +145,6 @@ impl CalibrationFlags {
             }
         })
     }
-}
-
-fn arrays_in(folder: &Path) -> Vec<PathBuf> {
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_array = |file: &PathBuf| {
-        let extension = file.extension().unwrap_or_default();
-        ["npy", "npz"].iter().any(|known| extension.eq_ignore_ascii_case(known))
-    };
-    files.filter(is_array).collect()
 }
 
 /// Shows a bar from the first batch to the last.

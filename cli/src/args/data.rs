@@ -108,7 +108,7 @@ fn arrays<'a>(
         };
         return Ok(vec![(input, npy::read(file)?)]);
     }
-    let arrays = npy::read_npz(file)?;
+    let arrays = npy::read_npz_for(file, inputs)?;
     if let ([input], [(_, only)]) = (inputs, &arrays[..]) {
         return Ok(vec![(input, only.clone())]);
     }

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Trial> {
     trials![
         int8_from_a_saved_cache_is_int8_from_the_data,
         int8_refuses_bad_flags_and_files,
+        calibrate_reads_subfolders_and_replaces_none_of_its_files,
         int8_builds_or_names_the_versions_that_can,
         int8_resnet18_is_close_to_fp32_in_onnxruntime,
     ]
@@ -51,6 +52,32 @@ fn int8_from_a_saved_cache_is_int8_from_the_data() -> Outcome {
     folder
         .trt(&format!("convert {NET} --precision int8 --timing-only -o c.onnx"))
         .notes(&["made up"]);
+    Ok(())
+}
+
+fn calibrate_reads_subfolders_and_replaces_none_of_its_files() -> Outcome {
+    let folder = with_data(Folder::new()?)?;
+    fs::create_dir(folder.path("data"))?;
+    for name in ["arrays", "pictures"] {
+        fs::rename(folder.path(name), folder.path("data").join(name))?;
+    }
+    fs::write(folder.path("mean.binaryproto"), "")?;
+    let calibrate = |rest| format!("calibrate {NET} --calibrator cpu --calibration {rest}");
+    for rest in [
+        "data --mean 254 -o data/pictures/black.png",
+        "data -o data/arrays/three.npy",
+        "data --mean-file mean.binaryproto -o mean.binaryproto",
+    ] {
+        folder.refuses(&calibrate(rest), 2, &["would replace the input"]);
+    }
+    for [whole, part] in [
+        ["data -o a", "data/arrays -o b"],
+        ["data --mean 254 -o a", "data/pictures --mean 254 -o b"],
+    ] {
+        folder.trt(&calibrate(whole)).succeeds();
+        folder.trt(&calibrate(part)).succeeds();
+        assert_eq!(fs::read(folder.path("a"))?, fs::read(folder.path("b"))?);
+    }
     Ok(())
 }
 

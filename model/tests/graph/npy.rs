@@ -1,13 +1,17 @@
 use std::fs;
 
-use nvinfer_model::{DataType, Tensor, bf16, npy};
+use nvinfer_model::{DataType, Tensor, TensorInfo, bf16, npy};
 use nvinfer_testkit::{Outcome, Trial, run_python, trials};
 use tempfile::TempDir;
 
 use crate::support::*;
 
 pub fn all() -> Vec<Trial> {
-    trials![numpy_and_this_crate_read_each_other, bad_arrays_say_what_is_wrong]
+    trials![
+        numpy_and_this_crate_read_each_other,
+        bad_arrays_say_what_is_wrong,
+        entries_that_are_no_tensors_are_left_out
+    ]
 }
 
 const WRITE: &str = "
@@ -68,5 +72,26 @@ fn bad_arrays_say_what_is_wrong() -> Outcome {
     }
     fs::write(&many, &archive[..archive.len() - 30])?;
     assert_error(npy::read_npz(&many), "truncated");
+    Ok(())
+}
+
+fn entries_that_are_no_tensors_are_left_out() -> Outcome {
+    const WRITE: &str = "
+import sys, zipfile, numpy as np
+others = dict(note='cat.jpg', raw=b'a', meta={'a': 1}, day=np.datetime64('2020-01-01'), pairs=np.zeros(2, [('a', 'f4')]))
+np.savez(sys.argv[1] + '/a.npz', **others, x=np.arange(2, dtype='f4'))
+zipfile.ZipFile(sys.argv[1] + '/a.npz', 'a').writestr('README.txt', 'hello')
+np.savez(sys.argv[1] + '/text.npz', note='cat.jpg')
+";
+    let folder = TempDir::new()?;
+    let file = |name| folder.path().join(name);
+    run_python(&["numpy"], WRITE, [folder.path()])?;
+    let arrays = [("x".to_owned(), Tensor::vector(vec![0f32, 1.0]))];
+    assert_eq!(npy::read_npz(file("a.npz"))?, arrays);
+    let read_for =
+        |name| npy::read_npz_for(file("a.npz"), &[TensorInfo::new(name, DataType::F32, None)]);
+    assert_eq!(read_for("x")?, arrays);
+    assert_error(read_for("meta"), "in entry \"meta\", it holds");
+    assert_error(npy::read_npz(file("text.npz")), "in entry \"note\", it holds");
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::common::vision::{example, finish, flattening, json_lines, negation};
 pub fn trials() -> Vec<Trial> {
     trials![
         imagenet_goes_on_after_a_bad_picture,
+        imagenet_keeps_subfolders_apart,
         segnet_takes_jetson_inference_s_flags,
         segnet_filters_raw_frames,
         the_examples_refuse_what_they_cannot_do,
@@ -56,6 +57,24 @@ fn imagenet_goes_on_after_a_bad_picture() -> Outcome {
     assert_eq!(json_lines(&json), [record("in/b.png", 0, "red"), record("in/c.png", 2, "blue")]);
     let captioned = Image::open(path("out/c.png"))?;
     assert!(captioned.bytes().contains(&255) && captioned.bytes().ends_with(&[0, 0, 90]));
+    Ok(())
+}
+
+fn imagenet_keeps_subfolders_apart() -> Outcome {
+    let folder = workshop()?;
+    let path = |name| folder.path().join(name);
+    fs::create_dir(path("in/in"))?;
+    Frame::new(&[0, 0, 90], [1, 1], PixelFormat::Rgb)?.save(path("in/in/b.png"))?;
+    // The second run does not read the results of the first.
+    for _ in 0..2 {
+        let (json, _) = finish(&mut run("imagenet", folder.path(), "in in/out --json=-")?, 0);
+        let files = Vec::from_iter(json_lines(&json).iter().map(|line| line["file"].clone()));
+        assert_eq!(files, ["in/b.png", "in/in/b.png"]);
+    }
+    assert_eq!(Image::open(path("in/out/b.png"))?.size(), [4, 1]);
+    assert_eq!(Image::open(path("in/out/in/b.png"))?.size(), [1, 1]);
+    let (_, errors) = finish(&mut run("imagenet", folder.path(), "in .")?, 1);
+    assert!(errors.contains("in/b.png would overwrite the input"), "{errors}");
     Ok(())
 }
 

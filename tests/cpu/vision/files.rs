@@ -10,6 +10,8 @@ pub fn trials() -> Vec<Trial> {
     trials![
         pictures_are_read_as_pillow_reads_them,
         pictures_are_saved_or_refused,
+        pictures_in_subfolders_are_listed,
+        a_jpeg_that_is_cut_short_is_refused,
         labels_and_colours_are_read
     ]
 }
@@ -49,6 +51,56 @@ fn pictures_are_saved_or_refused() -> Outcome {
     {
         fs::write(path(name), bytes)?;
         assert_error(Image::open(path(name)), &[name, "as a picture"]);
+    }
+    Ok(())
+}
+
+fn pictures_in_subfolders_are_listed() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = |name| folder.path().join(name);
+    for name in ["z.png", "cats/1.jpg", "cats/old.png/2.JPG", "cats/notes.txt", ".cache/3.png"] {
+        fs::create_dir_all(path(name).parent().unwrap())?;
+        fs::write(path(name), "")?;
+    }
+    for (link, target) in
+        [("cats/loop", ".."), ("gone.png", "nowhere"), ("gone", "nowhere"), ("linked", ".cache")]
+    {
+        std::os::unix::fs::symlink(target, path(link))?;
+    }
+    let expected = ["cats/1.jpg", "cats/old.png/2.JPG", "gone.png", "linked/3.png", "z.png"];
+    assert_eq!(Image::list(folder.path())?, expected.map(path));
+    assert_eq!(Image::list(path(".cache"))?, [path(".cache/3.png")]);
+    assert_error(Image::list(path("z.png")), &["cannot list", "z.png"]);
+    Ok(())
+}
+
+fn a_jpeg_that_is_cut_short_is_refused() -> Outcome {
+    const WRITE: &str = "
+import io, sys, numpy as np
+from PIL import Image
+picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 32, 3), 'u1'))
+thumbnail = io.BytesIO()
+picture.resize((8, 8)).save(thumbnail, 'JPEG')
+picture.save(sys.argv[1] + '/plain.jpg', restart_marker_blocks=1)
+picture.save(sys.argv[1] + '/progressive.jpg', progressive=True)
+picture.save(sys.argv[1] + '/thumbnail.jpg', comment=thumbnail.getvalue())
+";
+    let folder = tempfile::tempdir()?;
+    run_python(&["numpy", "PIL"], WRITE, [folder.path()])?;
+    let cut = folder.path().join("cut.jpg");
+    for name in ["plain.jpg", "progressive.jpg", "thumbnail.jpg"] {
+        let path = folder.path().join(name);
+        let (image, file) = (Image::open(&path)?, fs::read(&path)?);
+        for length in 2..file.len() {
+            fs::write(&cut, &file[..length])?;
+            assert_error(Image::open(&cut), &["cut.jpg", "cut short"]);
+        }
+        // A download that stopped, in a file that had its full size from the start.
+        fs::write(&cut, [&file[..file.len() - 100], &[0; 100]].concat())?;
+        assert_error(Image::open(&cut), &["cut.jpg", "cut short"]);
+        // Phones put a video after the picture.
+        fs::write(&path, [&file[..], b"\0\0\0\x18ftypmp42"].concat())?;
+        assert_eq!(Image::open(&path)?.bytes(), image.bytes());
     }
     Ok(())
 }
