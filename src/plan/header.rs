@@ -39,16 +39,6 @@ pub(super) fn read(plan: &[u8]) -> Result<Origin, PlanFault> {
 }
 
 fn describe(bytes: &[u8]) -> String {
-    // Ultralytics writes the length of a JSON object, that object, and then the plan.
-    if let Some((length, rest)) = bytes.split_first_chunk() {
-        let length = u32::from_le_bytes(*length) as usize;
-        if rest.starts_with(b"{") && rest.get(length + 1..length + 4) == Some(b"trt") {
-            return format!(
-                "a plan after {} bytes of another tool's metadata; cut those off",
-                length + 4
-            );
-        }
-    }
     #[cfg(feature = "model")]
     return nvinfer_model::FileKind::of(bytes).to_string();
     #[cfg(not(feature = "model"))]

@@ -5,6 +5,7 @@ mod header;
 mod metadata;
 mod outline;
 mod triton;
+mod ultralytics;
 mod work;
 
 use std::path::{Path, PathBuf};
@@ -28,6 +29,7 @@ pub struct Plan {
     bytes: Vec<u8>,
     origin: Origin,
     metadata: Option<Metadata>,
+    ultralytics_json: Option<String>,
     path: Option<PathBuf>,
     /// Overrides the metadata's.
     dla_core: Option<usize>,
@@ -40,17 +42,29 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Takes the bytes of a plan, whoever built it.
+    /// Takes the bytes of a plan, whoever built it, or of an [Ultralytics](Self::ultralytics_json)
+    /// `.engine` file.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Plan::unknown(bytes.into(), None)
+        Plan::read(bytes.into(), &[], None)
     }
 
-    /// Bytes that nothing but their header speaks for.
-    fn unknown(bytes: Vec<u8>, path: Option<PathBuf>) -> Result<Self> {
-        match header::read(&bytes) {
-            Ok(origin) => Ok(Plan::new(bytes, origin, None, path)),
-            Err(fault) => Err(Error::Plan { path, fault }),
-        }
+    /// The plan in a file's `bytes`. `json` is the file beside it, which may be its metadata.
+    fn read(mut bytes: Vec<u8>, json: &[u8], path: Option<PathBuf>) -> Result<Self> {
+        let error = |fault| Error::Plan { path: path.clone(), fault };
+        let ultralytics_json = ultralytics::take_json(&mut bytes).map_err(error)?;
+        let checked = Metadata::parse(json).and_then(|metadata| {
+            metadata.map(|metadata| metadata.check(&bytes).map(|()| metadata)).transpose()
+        });
+        let plan = match checked {
+            Ok(Some(metadata)) => Plan::vouched_for(bytes, metadata, path),
+            unchecked => {
+                // The header knows better if this is some other kind of file.
+                let origin = header::read(&bytes).map_err(error)?;
+                unchecked.map_err(error)?;
+                Plan::new(bytes, origin, None, path)
+            }
+        };
+        Ok(Plan { ultralytics_json, ..plan })
     }
 
     /// Bytes that TensorRT is known to have written, whatever their header looks like.
@@ -69,6 +83,7 @@ impl Plan {
             bytes,
             origin,
             metadata,
+            ultralytics_json: None,
             path,
             dla_core: None,
             host_code: false,
@@ -98,16 +113,7 @@ impl Plan {
         let path = path.as_ref();
         let bytes = files::read(path)?;
         let json = files::read_if_present(&files::beside(path, ".json"))?.unwrap_or_default();
-        let checked = Metadata::parse(&json).and_then(|metadata| {
-            metadata.map(|metadata| metadata.check(&bytes).map(|()| metadata)).transpose()
-        });
-        let path = Some(path.to_owned());
-        match checked {
-            Ok(Some(metadata)) => Ok(Plan::vouched_for(bytes, metadata, path)),
-            Ok(None) => Plan::unknown(bytes, path),
-            // The header knows better if this is some other kind of file.
-            Err(fault) => Err(Plan::unknown(bytes, path)?.error(fault)),
-        }
+        Plan::read(bytes, &json, Some(path.to_owned()))
     }
 
     /// Writes the plain plan, which `trtexec` and Triton can load, and its metadata to `PATH.json`.
@@ -130,6 +136,9 @@ impl Plan {
             }
         }
         commit_plan()?;
+        if self.ultralytics_json.is_some() {
+            log::warn!("{} is a plain plan, without Ultralytics' JSON", path.display());
+        }
         commit_json.map_or(Ok(()), |commit| commit())
     }
 
@@ -141,6 +150,13 @@ impl Plan {
     /// How it was built, if this crate built it.
     pub fn metadata(&self) -> Option<&Metadata> {
         self.metadata.as_ref()
+    }
+
+    /// The JSON object that Ultralytics puts before the plan in an `.engine` file, with the model's
+    /// `task`, `imgsz`, class `names` and so on. It is no part of the [bytes](Self::as_bytes), and is
+    /// not [saved](Self::save).
+    pub fn ultralytics_json(&self) -> Option<&str> {
+        self.ultralytics_json.as_deref()
     }
 
     /// The file that it was read from. For a builder's plan, this shows that it came from the cache.

@@ -12,8 +12,9 @@ fn unsuitable<T>(reason: impl Into<String>) -> Result<T> {
 }
 
 impl Plan {
-    /// Writes `folder/1/model.plan`, and then `folder/config.pbtxt` unless it exists, since it may
-    /// have been edited. `folder` is one model's, in a Triton repository.
+    /// Writes `folder/VERSION/model.plan`, and then `folder/config.pbtxt` unless it exists, since it
+    /// may have been edited. `folder` is one model's, in a Triton repository. `VERSION` is 1, or one
+    /// more than the highest there, so a version that is being served is never replaced.
     ///
     /// Triton may batch requests if the plan was built from a model with `max_batch_size`, and each
     /// tensor's first axis is that batch. Its TensorRT must be the one that built the plan.
@@ -23,9 +24,8 @@ impl Plan {
         };
         self.check_whole()?;
         let (text, folder) = (config(metadata)?, folder.as_ref());
-        let (version, config) = (folder.join("1"), folder.join("config.pbtxt"));
-        fs::create_dir_all(&version).map_err(files::failed("create", &version))?;
-        self.save(version.join("model.plan"))?;
+        self.save_next_version(folder)?;
+        let config = folder.join("config.pbtxt");
         match files::read_if_present(&config)? {
             None => return files::write(&config, text.as_bytes()),
             Some(old) if old == text.as_bytes() => {}
@@ -35,6 +35,36 @@ impl Plan {
         }
         Ok(())
     }
+
+    /// The version's folder gets its number only once it is complete, since Triton may be polling.
+    fn save_next_version(&self, folder: &Path) -> Result<()> {
+        let mut draft = fs::create_dir_all(folder)
+            .and_then(|()| tempfile::Builder::new().prefix(".nvinfer-").tempdir_in(folder))
+            .map_err(files::failed("create", folder))?;
+        self.save(draft.path().join("model.plan"))?;
+        let mut highest = highest_version(folder)?;
+        loop {
+            let version = folder.join((u128::from(highest) + 1).to_string());
+            let Err(error) = fs::rename(draft.path(), &version) else {
+                draft.disable_cleanup(true);
+                log::info!("the plan is {}", version.join("model.plan").display());
+                return Ok(());
+            };
+            match highest_version(folder)? {
+                // Another process took that number.
+                higher if higher > highest => highest = higher,
+                _ => return Err(files::failed("create", &version)(error)),
+            }
+        }
+    }
+}
+
+/// 0 if the model has no version yet.
+fn highest_version(folder: &Path) -> Result<u64> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.map_err(files::failed("list", folder))?;
+    let versions = entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(versions.max().unwrap_or(0))
 }
 
 /// It has no name, so Triton takes the folder's.

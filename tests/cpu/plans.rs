@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use nvinfer::model::FileKind;
 use nvinfer::{DataType, Dim, Edition, Error, Plan, PlanFault, TensorInfo};
 use nvinfer_testkit::{Outcome, Trial, trials};
 use tempfile::TempDir;
@@ -12,6 +13,8 @@ pub fn trials() -> Vec<Trial> {
     trials![
         a_saved_plan_is_plain_and_opens_with_or_without_metadata,
         each_kind_of_bad_file_is_named,
+        an_ultralytics_engine_opens,
+        each_plan_for_triton_is_a_new_version,
         a_plan_of_the_other_edition_names_both_versions,
         saving_spares_a_json_file_that_is_not_ours,
         a_failed_save_leaves_nothing,
@@ -62,7 +65,6 @@ fn each_kind_of_bad_file_is_named() -> Outcome {
     fault(open(&small_net(1).to_onnx_bytes()?), &["not a TensorRT plan", "ONNX"]);
     fault(open(b""), &["not a TensorRT plan", "empty"]);
     fault(open(b"<!DOCTYPE html><html>"), &["not a TensorRT plan", "HTML"]);
-    fault(open(&[b"\x02\0\0\0{}", bytes].concat()), &["after 6 bytes of another tool's metadata"]);
 
     let mut flipped = bytes.to_vec();
     flipped[bytes.len() / 2] ^= 1;
@@ -72,6 +74,59 @@ fn each_kind_of_bad_file_is_named() -> Outcome {
     fault(open(bytes), &["format 2", "newer nvinfer"]);
     fs::write(path.with_extension("engine.json"), r#"{"nvinfer_plan": 1, "size"#)?;
     fault(open(bytes), &["unreadable metadata"]);
+    Ok(())
+}
+
+fn an_ultralytics_engine_opens() -> Outcome {
+    let (plan, path, folder) = saved()?;
+    let wrap = |json: &str| {
+        [&(json.len() as u32).to_le_bytes(), json.as_bytes(), plan.as_bytes()].concat()
+    };
+    let theirs = folder.path().join("yolo.engine");
+    let long = format!(r#"{{"names": {{"0": "{}"}}}}"#, "a".repeat(70_000));
+    for json in ["{}", r#"{"task": "detect", "names": {"0": "person"}}"#, &long] {
+        let file = wrap(json);
+        assert_eq!(FileKind::of(&file), FileKind::Plan);
+        fs::write(&theirs, &file)?;
+        for opened in [Plan::open(&theirs)?, Plan::from_bytes(file)?] {
+            assert_eq!(
+                (opened.ultralytics_json(), opened.as_bytes()),
+                (Some(json), plan.as_bytes())
+            );
+            opened.save(&path)?;
+            assert_eq!(fs::read(&path)?, plan.as_bytes());
+        }
+    }
+    assert_eq!(Plan::open(&path)?.ultralytics_json(), None);
+
+    let file = wrap(r#"{"task": "detect"}"#);
+    for length in [10, 22, 30, file.len() - 1] {
+        fault(Plan::from_bytes(&file[..length]), &["is truncated"]);
+    }
+    fault(Plan::from_bytes(wrap(r#"{"task": detect}"#)), &["Ultralytics", "JSON is damaged"]);
+    Ok(())
+}
+
+fn each_plan_for_triton_is_a_new_version() -> Outcome {
+    let (plan, _, folder) = saved()?;
+    let model = folder.path().join("relu");
+    for version in ["2", "9", "backup"] {
+        fs::create_dir_all(model.join(version))?;
+        fs::write(model.join(version).join("model.plan"), version)?;
+    }
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| plan.save_for_triton(&model).unwrap());
+        }
+    });
+    for version in ["10", "11", "12"] {
+        assert_eq!(Plan::open(model.join(version).join("model.plan"))?.metadata(), plan.metadata());
+        // The server may run as another user.
+        let permissions = |name| model.join(name).metadata().map(|it| it.permissions());
+        assert_eq!(permissions(version)?, permissions("9")?);
+    }
+    assert_eq!(fs::read(model.join("9/model.plan"))?, b"9");
+    assert_eq!(fs::read_dir(&model)?.count(), 7);
     Ok(())
 }
 

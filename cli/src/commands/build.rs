@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nvinfer::{ByteSize, Edition, Metadata};
 
 use crate::args::EngineArgs;
@@ -17,7 +17,7 @@ pub struct Build {
     /// The plan to write; its metadata goes to OUT.engine.json
     #[arg(short, long, value_name = "OUT.engine", required_unless_present = "triton")]
     out: Option<PathBuf>,
-    /// Write the plan and its config.pbtxt into this Triton model repository
+    /// Write the plan, as the model's next version, and its config.pbtxt into this Triton repository
     #[arg(long, value_name = "DIR")]
     triton: Option<PathBuf>,
     /// The model's name in the repository [default: its file's, without the extension]
@@ -78,12 +78,11 @@ impl Build {
             return usage(format!("--triton-name: {name:?} is not the name of a folder"));
         }
         let folder = repository.join(name);
-        let plan = folder.join("1/model.plan");
-        // The first step of the path that is yet to be made, or else the plan itself.
-        let missing = plan.ancestors().take_while(|path| *path != Path::new("") && !path.exists());
-        destination::check(missing.last().unwrap_or(&plan).components().as_path(), inputs)?;
         let config = folder.join("config.pbtxt");
-        ensure!(!config.is_dir(), "cannot write {}: it is a folder", config.display());
+        // The first step of the path that is yet to be made, or else the file itself.
+        let missing =
+            config.ancestors().take_while(|path| *path != Path::new("") && !path.exists());
+        destination::check(missing.last().unwrap_or(&config).components().as_path(), inputs)?;
         Ok(folder)
     }
 }

@@ -72,6 +72,7 @@ impl Inspect {
             "outputs": metadata.map(|metadata| tensors(&metadata.outputs(), None)),
             "placement": metadata.map(Metadata::placement),
             "rewrites": metadata.map(Metadata::rewrites),
+            "ultralytics": plan.ultralytics_json().map(serde_json::from_str::<Value>).transpose()?,
             "layers": null,
         });
         // If it cannot be loaded, the next attempt says why.
@@ -153,9 +154,13 @@ fn print(facts: &Value) -> Result<()> {
     for key in ["inputs", "outputs"] {
         section(key, facts[key].as_array().into_iter().flatten().map(tensor_line))?;
     }
-    for key in ["options", "operations"] {
+    for key in ["options", "ultralytics", "operations"] {
         let entries = facts[key].as_object().into_iter().flatten();
-        section(key, entries.map(|(name, value)| format!("{name:20} {}", text(value))))?;
+        section(
+            key,
+            entries
+                .map(|(name, value)| format!("{:20} {}", text(&name.as_str().into()), text(value))),
+        )?;
     }
     for key in ["rewrites", "refittable"] {
         section(key, facts[key].as_array().into_iter().flatten().map(text))?;

@@ -89,8 +89,10 @@ fn an_edited_triton_config_is_kept() -> Outcome {
         .trt("build relu.onnx --opt-shape x:0:1x4 --triton models")
         .notes(&["config.pbtxt was kept"]);
     assert_eq!(fs::read_to_string(&config)?, edited);
-    let plan = Plan::open(folder.path("models/relu/1/model.plan"))?;
-    assert_eq!(plan.metadata().unwrap().options()["shapes x:0"], "[1, 4] [1, 4] [1, 4]");
+    for (version, shapes) in [(1, "[1, 2] [1, 9] [1, 9]"), (2, "[1, 4] [1, 4] [1, 4]")] {
+        let plan = Plan::open(folder.path(&format!("models/relu/{version}/model.plan")))?;
+        assert_eq!(plan.metadata().unwrap().options()["shapes x:0"], shapes);
+    }
     Ok(())
 }
 

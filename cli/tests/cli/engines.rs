@@ -14,6 +14,8 @@ pub fn tests() -> Vec<Trial> {
         shapes_reach_the_builder,
         a_flag_that_the_version_lacks_is_refused,
         the_cache_gives_the_same_plan,
+        the_cache_keeps_to_its_limit,
+        an_ultralytics_engine_is_inspected,
         tensorrts_errors_are_shown_once,
         an_engine_takes_no_flags_of_a_model,
         with_no_gpu_an_engine_is_described_but_not_run,
@@ -156,5 +158,29 @@ fn with_no_gpu_an_engine_is_described_but_not_run() -> Outcome {
     let bare = folder.trt("inspect net.engine --json").json();
     assert_eq!(bare["tensorrt"], folder.tensorrt().version().to_string());
     assert!(bare["inputs"].is_null() && bare["layers"].is_null());
+    Ok(())
+}
+
+fn the_cache_keeps_to_its_limit() -> Outcome {
+    let folder = Folder::building()?;
+    folder.refuses(&format!("{BUILD} --cache-limit 1G"), 2, &["--cache-dir"]);
+    for (flags, files) in [("", 3), ("--max-batch 2", 6), ("--max-batch 3 --cache-limit 1B", 3)] {
+        folder.trt(&format!("{BUILD} --cache-dir cache {flags}")).succeeds();
+        assert_eq!(fs::read_dir(folder.path("cache"))?.count(), files);
+    }
+    Ok(())
+}
+
+fn an_ultralytics_engine_is_inspected() -> Outcome {
+    let folder = Folder::building()?;
+    folder.trt(BUILD).succeeds();
+    let theirs = json!({"task": "detect", "imgsz": [640, 640], "names": {"0": "person"}});
+    let (text, plan) = (theirs.to_string(), fs::read(folder.path("net.engine"))?);
+    let length = (text.len() as u32).to_le_bytes();
+    fs::write(folder.path("yolo"), [&length, text.as_bytes(), &plan].concat())?;
+    let facts = folder.trt("inspect yolo --json").json();
+    assert_eq!((&facts["ultralytics"], &facts["plan_bytes"]), (&theirs, &json!(plan.len())));
+    folder.trt("inspect yolo").prints(&["ultralytics", "detect", "[640, 640]", "person"]);
+    folder.refuses("convert yolo -o a.onnx", 1, &["a TensorRT plan"]);
     Ok(())
 }

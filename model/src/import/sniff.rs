@@ -30,7 +30,7 @@ pub enum FileKind {
     UffText,
     /// A TensorFlow graph, binary or text.
     TensorFlow,
-    /// A serialised TensorRT engine.
+    /// A serialised TensorRT engine, alone or after the JSON that Ultralytics adds.
     Plan,
     /// An HDF5 file.
     Hdf5,
@@ -113,7 +113,15 @@ fn by_magic(head: &[u8]) -> Option<FileKind> {
         (b"\x28\xb5\x2f\xfd", FileKind::Archive),
     ];
     let tar = || (head.get(257..262) == Some(b"ustar")).then_some(FileKind::Archive);
-    MAGIC.iter().find(|(magic, _)| head.starts_with(magic)).map(|&(_, kind)| kind).or_else(tar)
+    let known = MAGIC.iter().find(|(magic, _)| head.starts_with(magic)).map(|&(_, kind)| kind);
+    known.or_else(tar).or_else(|| is_ultralytics_engine(head).then_some(FileKind::Plan))
+}
+
+/// It has the length of a JSON object, that object, and then a plan, which may lie beyond `head`.
+fn is_ultralytics_engine(head: &[u8]) -> bool {
+    let [a, b, c, 0, b'{', b'"' | b'}', ..] = *head else { return false };
+    let plan = 4 + u32::from_le_bytes([a, b, c, 0]) as usize;
+    head.get(plan + 1..plan + 4).is_none_or(|magic| magic == b"trt")
 }
 
 fn by_text(head: &[u8]) -> Option<FileKind> {
