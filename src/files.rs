@@ -26,7 +26,7 @@ pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// The `wanted` files in `folder` and its subfolders, sorted. Links are followed, and hidden files
 /// and folders are left out.
-#[cfg(any(feature = "npy", feature = "vision"))]
+#[cfg(any(all(feature = "model", feature = "npy"), feature = "vision"))]
 pub(crate) fn list(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     fs::read_dir(folder).map_err(failed("list", folder))?;
     let walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name();

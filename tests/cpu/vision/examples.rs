@@ -64,7 +64,7 @@ fn imagenet_keeps_subfolders_apart() -> Outcome {
     let folder = workshop()?;
     let path = |name| folder.path().join(name);
     fs::create_dir(path("in/in"))?;
-    Frame::new(&[0, 0, 90], [1, 1], PixelFormat::Rgb)?.save(path("in/in/b.png"))?;
+    Frame::new(&[0u8, 0, 90], [1, 1], PixelFormat::Rgb)?.save(path("in/in/b.png"))?;
     // The second run does not read the results of the first.
     for _ in 0..2 {
         let (json, _) = finish(&mut run("imagenet", folder.path(), "in in/out --json=-")?, 0);
