@@ -66,7 +66,7 @@ fn microseconds(contender: &mut dyn FnMut()) -> f64 {
     start.elapsed().as_secs_f64() * 1e6
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
+pub fn median(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
 }

@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::io::{self, Write};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -26,6 +26,10 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 /// The errors that TensorRT logged. Most come back inside an error, and are to be shown only once.
 static HELD: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
+/// The log target of the line that says what stays in FP32.
+const SUMMARY: &str = "nvinfer::summary";
+static SUMMARY_SHOWN: Once = Once::new();
+
 fn held() -> MutexGuard<'static, Vec<String>> {
     HELD.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -35,7 +39,7 @@ pub fn start(verbose: u8, quiet: bool) {
     log::set_logger(&Logger).expect("there is one logger");
     log::set_max_level(match verbose {
         _ if quiet => LevelFilter::Off,
-        0 => LevelFilter::Warn,
+        0 => LevelFilter::Info,
         1 => LevelFilter::Debug,
         _ => LevelFilter::Trace,
     });
@@ -59,7 +63,7 @@ pub fn forget_logged(shown: &str) {
 
 /// Drops all the logged errors, unless TensorRT's log was asked for.
 pub fn forget_all_logged() {
-    if log::max_level() <= LevelFilter::Warn {
+    if !is_verbose() {
         held().clear();
     }
 }
@@ -78,6 +82,10 @@ pub fn note_line(line: fmt::Arguments) {
     if !is_quiet() {
         diagnostic(line);
     }
+}
+
+pub fn is_verbose() -> bool {
+    log::max_level() >= LevelFilter::Debug
 }
 
 fn is_quiet() -> bool {
@@ -123,7 +131,9 @@ struct Logger;
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
         let ours = ["tensorrt", "nvinfer", "trt"];
-        ours.iter().any(|name| metadata.target().starts_with(name))
+        let is_wanted =
+            metadata.level() <= Level::Warn || metadata.target() == SUMMARY || is_verbose();
+        is_wanted && ours.iter().any(|name| metadata.target().starts_with(name))
     }
 
     fn log(&self, record: &log::Record) {
@@ -137,6 +147,8 @@ impl log::Log for Logger {
                     held.push(text);
                 }
             }
+            // A search for a fault builds many times, and the first build is the user's.
+            (SUMMARY, _) if !is_verbose() => SUMMARY_SHOWN.call_once(|| diagnostic(*text)),
             ("tensorrt", _) => diagnostic(format_args!("TensorRT: {text}")),
             (_, Level::Error | Level::Warn) => diagnostic(format_args!("warning: {text}")),
             _ => diagnostic(*text),

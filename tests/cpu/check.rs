@@ -166,7 +166,7 @@ fn check_fixes_int8() -> Outcome {
 fn check_mends_prisma() -> Outcome {
     let (model, photo) = portrait()?;
     let check = |builder: &Builder| Check::new(builder, &model).data(photo.clone()).on_cpu().run();
-    let mut checked = check(&fp16())?;
+    let mut checked = check(&fp16().fp16_safeguards(false))?;
     let found = checked.locate()?.expect("it overflows");
     let (fix, report) = checked.fix()?.unwrap();
     println!("{}\n{found}\n{fix:?}\n{report}\n{} builds", checked.report(), checked.builds());

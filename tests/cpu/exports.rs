@@ -63,8 +63,8 @@ fn in_fp16(model: &Model, inputs: &Named, safeguards: bool) -> Outcome<Named> {
 
 fn is_right_in_fp16(case: &Case) -> Outcome {
     case.check("fp16", &in_fp16(&case.model, &case.inputs, true)?, FP16)?;
-    // The rules by size alone are enough for these two.
-    let is_sized = ["fp16_mask", "fp16_norm"].contains(&&*case.name);
+    // The rules by size alone are enough for these.
+    let is_sized = ["fp16_mask", "fp16_norm", "rope_matmul_4096"].contains(&&*case.name);
     let unguarded = case.check("unguarded", &in_fp16(&case.model, &case.inputs, false)?, FP16);
     assert_eq!(unguarded.is_ok(), is_sized);
     Ok(())

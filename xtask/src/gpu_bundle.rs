@@ -31,7 +31,7 @@ pub struct Arguments {
 const SANITIZER: &str = "cuda-sanitizer-api=12.9.79";
 
 /// The benchmarks use no CPU reference, which spares them an optimised build of it.
-const BENCH_FEATURES: &str = "npy,vision,zoo";
+const BENCH_FEATURES: &str = "npy,reference,vision,zoo";
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let scratch = tempfile::tempdir()?;

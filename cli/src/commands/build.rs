@@ -12,6 +12,9 @@ use crate::destination::{self, beside};
 use crate::failure::usage;
 
 /// Build an engine from a model
+/// More rewrites than this are only counted.
+const MOST_REWRITES: usize = 8;
+
 #[derive(clap::Args)]
 pub struct Build {
     /// The plan to write; its metadata goes to OUT.engine.json
@@ -47,11 +50,9 @@ impl Build {
         self.out.iter().try_for_each(|out| plan.save(out))?;
         served.iter().try_for_each(|folder| plan.save_for_triton(folder))?;
         let size = ByteSize(plan.as_bytes().len() as u64);
-        for change in plan.metadata().map(Metadata::rewrites).unwrap_or_default() {
-            note!("{change}");
-        }
-        for kept in plan.metadata().map(Metadata::kept_in_fp32).unwrap_or_default() {
-            note!("{kept}");
+        match plan.metadata().map(Metadata::rewrites).unwrap_or_default() {
+            few if few.len() <= MOST_REWRITES => few.iter().for_each(|change| note!("{change}")),
+            many => note!("{} rewrites; `trt inspect` lists them", many.len()),
         }
         for placed in plan.metadata().map(Metadata::placement).unwrap_or_default() {
             note!("{}  {}", placed.processor, placed.layer);

@@ -137,7 +137,6 @@ impl Check {
     }
 
     fn show(&self, report: &Report) -> Result<Value> {
-        report.kept_in_fp32.iter().try_for_each(|sentence| self.print(sentence))?;
         self.print(report)?;
         Ok(json!(report))
     }

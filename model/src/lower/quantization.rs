@@ -14,6 +14,8 @@ pub(super) const INTEGER_WEIGHTS: Support = Support::since((10, 0), RTX);
 pub(super) struct Quantization {
     /// Whether any Q/DQ node of 8 bits stays.
     pub keeps_int8: bool,
+    /// Whether a value that is quantised in floats is rounded, as well as clipped.
+    pub rounds: bool,
     /// The tensors that a node other than a DQ reads.
     computed_on: HashSet<String>,
     outputs: HashSet<String>,
@@ -53,9 +55,15 @@ impl Quantization {
         let has_any = !dequantized.is_empty() || !activations.is_empty();
         let from_input =
             |node: &Node| graph.inputs.iter().any(|input| node.input(0) == Some(&input.name));
+        // In a model with any zero points, a few lie in the middle by chance.
+        let is_mostly_symmetric =
+            2 * activations.iter().filter(|&&it| it).count() >= activations.len().max(1);
+        let gives_integers =
+            graph.outputs.iter().any(|it| matches!(it.data_type(), DataType::I8 | DataType::U8));
         Self {
+            rounds: !target.is_parser() || gives_integers || !erases_a_part(graph, &weights),
             keeps_int8: !lacks_convolutions
-                && (activations.contains(&true)
+                && (is_mostly_symmetric
                     || activations.is_empty()
                         && (target.has(INTEGER_WEIGHTS)
                             || having("DequantizeLinear").any(from_input))),
@@ -92,6 +100,26 @@ impl Quantization {
     pub fn note(&self) -> Option<String> {
         Some(format!("quantised layers compute in floats, since {}", self.reason.get()?))
     }
+}
+
+/// Whether a concatenation rounds one of its parts to a few steps at most.
+///
+/// onnxruntime's quantiser gives a YOLO's boxes and scores one scale, which makes every score 0.
+fn erases_a_part(graph: &Graph, weights: &HashMap<&str, &Weight>) -> bool {
+    const FEW_STEPS: f32 = 4.0;
+    let scale = |name: &str| weights.get(name)?.to_tensor().ok()?.to_f32().ok()?.first().copied();
+    let having = |op| graph.nodes.iter().filter(move |node| node.standard_op() == op);
+    let of_part: HashMap<&str, &str> = having("DequantizeLinear")
+        .filter_map(|node| Some((&**node.outputs.first()?, node.input(1)?)))
+        .collect();
+    let of_whole: HashMap<&str, &str> =
+        having("QuantizeLinear").filter_map(|node| node.input(0).zip(node.input(1))).collect();
+    let erases = |node: &Node| {
+        let whole = scale(of_whole.get(&**node.outputs.first()?)?)?;
+        let parts = node.inputs.iter().filter_map(|name| scale(of_part.get(&**name)?));
+        Some(parts.reduce(f32::min)? * 255.0 <= whole * FEW_STEPS)
+    };
+    having("Concat").any(|node| erases(node) == Some(true))
 }
 
 /// Whether a zero point lies in the middle of the range of 8 bits, as TensorRT's always does.

@@ -190,10 +190,13 @@ impl<'n, 'w> Network<'n, 'w> {
         {
             return invalid("parse", "the network is not empty: parse first, and then add to it");
         }
+        // Even a parser that fails is kept: it owns the weights of the layers that it did add.
+        let mut kept = self.kept.borrow_mut();
+        let parser = kept.parsed.insert(Parsed::new(self.raw)?);
         let prepared = prepare::for_definition(model, &self.settings, self.raw.trt)?;
         let model = &self.raw.parsed.get_or_init(|| prepared).model;
-        // Even a parser that fails is kept: it owns the weights of the layers that it did add.
-        self.kept.borrow_mut().parsed.insert(Parsed::new(self.raw)?).parse(model)?;
+        parser.parse(model)?;
+        drop(kept);
         self.trace_parsed(model)
     }
 

@@ -1,7 +1,8 @@
 //! Q/DQ nodes that TensorRT cannot keep, and the operations that hold their own Q/DQ.
 //!
 //! In floats, a value is still rounded and clipped as the model says. onnxruntime's quantiser
-//! drops a ReLU, for one, because the clipping does its work.
+//! drops a ReLU, for one, because the clipping does its work. Only a model whose rounding erases
+//! some of its values is not rounded.
 
 use super::fused::{channels_first, flat_softmax};
 use super::narrow::{carrier, carrier_type, held_in, is_carried};
@@ -94,8 +95,8 @@ pub fn quantize<'w>(call: &Call<'w>) -> Outputs<'w> {
     }
     quantization.note_floats(OTHER_FORM);
     let (low, high) = known(to.integer_range())?;
-    let steps =
-        (x.cast(DataType::F32) / spread(call, call.input(1))?.cast(DataType::F32)).unary("Round");
+    let steps = x.cast(DataType::F32) / spread(call, call.input(1))?.cast(DataType::F32);
+    let steps = if quantization.rounds || x.is_constant() { steps.unary("Round") } else { steps };
     let steps = steps.plus(zero_point(call)?).clamp(low as f64, high as f64);
     Ok(if carrier_type(to).is_some() { held_in(steps, to) } else { steps.cast(to) }.into())
 }
