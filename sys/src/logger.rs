@@ -15,6 +15,9 @@ pub(crate) fn new(library: &Library) -> Result<Callback<ILogger, State>> {
 /// TensorRT 8.5 warns so of an index that it chose itself, at each shape of a profile but the first.
 const OWN_INDEX: &str = "ICudaEngine::getProfileDimensions: bindingIndex";
 
+/// The ONNX parser warns so of every int64 input and output, whose types a run checks anyway.
+const INT64_BINDING: &str = " has Int64 binding.";
+
 unsafe extern "C" fn log(this: This<State>, severity: i32, message: *const c_char) {
     if message.is_null() {
         return;
@@ -32,7 +35,8 @@ unsafe extern "C" fn log(this: This<State>, severity: i32, message: *const c_cha
         if level == Level::Error {
             watch::report_error(message);
         }
-        if watch::hides(level) || message.starts_with(OWN_INDEX) {
+        if watch::hides(level) || message.starts_with(OWN_INDEX) || message.ends_with(INT64_BINDING)
+        {
             level = level.max(Level::Debug);
         }
         log::log!(target: "tensorrt", level, "{message}");

@@ -16,7 +16,7 @@ pub struct Recipe {
     pub most: f32,
     /// The channels of the node `conv`.
     pub channels: usize,
-    /// Whether `y` is only `x`, cut to the shape of the layers' result. Then no weights are left in
+    /// Whether `y` is only `x`, joined with none of the layers' result. Then no weights are left in
     /// the engine, and TensorRT-RTX builds it refittable with no GPU.
     pub idle: bool,
 }
@@ -47,9 +47,10 @@ pub fn layered(Recipe { seed, bias, most, channels, idle }: Recipe) -> Model {
     let mut y = graph.linear(x, weights, Some(bias));
     if idle {
         graph.layer("idle");
-        let (shape, flat) = (graph.op("Shape", [y]), graph.reshape(input, &[1, -1]));
-        let starts = graph.constant("starts", Tensor::vector(vec![0_i64, 0]));
-        y = graph.op("Slice", [flat, starts, shape]);
+        let [zero, one] = [0_i64, 1].map(|it| graph.constant("at", Tensor::vector(vec![it])));
+        let (none, flat) =
+            (graph.op("Slice", [y, zero, zero, one]), graph.reshape(input, &[1, -1]));
+        y = graph.node("Concat", [flat, none]).attribute("axis", 1).add();
     }
     graph.output("y", y);
     graph.finish().unwrap()

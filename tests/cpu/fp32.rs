@@ -86,7 +86,7 @@ fn fp32_pins_and_samples_are_in_the_plan_and_the_key() -> Outcome {
     assert_eq!(build(base.clone().keep_fp32_if(|name, _| name == "conv0"))?, (true, pinned));
     let samples = |data| Calibration::batches([data]).calibrator(Calibrator::Cpu);
     let (cached, kept) = build(base.clone().fp16_samples(samples(net.input.clone())))?;
-    assert!(!cached && kept.len() == net.affected.len() && kept[0].contains("on the samples"));
+    assert!(!cached && kept.len() == net.affected.len() && kept[0].contains("in a trial run"));
     let faint = crate::common::models::noise(&[1, 8, 8, 8], 1, 0.1);
     assert_eq!(build(base.fp16_samples(samples(faint)))?, (false, Vec::new()));
     Ok(())

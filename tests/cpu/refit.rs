@@ -72,7 +72,7 @@ fn a_refit_needs_the_plans_options_and_metadata() -> Outcome {
 fn a_refittable_plan_keeps_its_weights_apart() -> Outcome {
     let (builder, model) = (builder_without_gpu()?, layered(IDLE));
     let rewrites = |plan: &Plan| plan.metadata().unwrap().rewrites().len();
-    assert_eq!(rewrites(&builder.build_plan(&model)?), 1);
+    assert_eq!(rewrites(&builder.build_plan(&layered(RECIPE))?), 1);
     let builder = builder.refittable(true);
     let plan = builder.build_plan(&model)?;
     assert_eq!(rewrites(&plan), 0);

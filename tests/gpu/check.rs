@@ -130,7 +130,7 @@ fn check_samples_mend_prisma() -> Outcome {
     let samples = Calibration::batches([photo.clone()]);
     let builder = gpu_builder()?.precision(Precision::Fp16).fp16_samples(samples);
     let kept = passes(Check::new(&builder, &model).data(photo))?;
-    assert!(kept.iter().any(|sentence| sentence.contains("on the samples")));
+    assert!(kept.iter().any(|sentence| sentence.contains("in a trial run")));
     Ok(())
 }
 

@@ -72,6 +72,7 @@ impl Inspect {
             "outputs": metadata.map(|metadata| tensors(&metadata.outputs(), None)),
             "placement": metadata.map(Metadata::placement),
             "rewrites": metadata.map(Metadata::rewrites),
+            "fp32": metadata.map(Metadata::kept_in_fp32),
             "ultralytics": plan.ultralytics_json().map(serde_json::from_str::<Value>).transpose()?,
             "layers": null,
         });
@@ -162,7 +163,7 @@ fn print(facts: &Value) -> Result<()> {
                 .map(|(name, value)| format!("{:20} {}", text(&name.as_str().into()), text(value))),
         )?;
     }
-    for key in ["rewrites", "refittable"] {
+    for key in ["rewrites", "fp32", "refittable"] {
         section(key, facts[key].as_array().into_iter().flatten().map(text))?;
     }
     let placement = facts["placement"].as_array().into_iter().flatten();

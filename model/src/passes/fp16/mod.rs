@@ -60,6 +60,8 @@ pub enum KeepReason {
     },
     /// It takes squares or higher powers, of values that may be 256 or more.
     Squares,
+    /// It subtracts the mean in a layer norm that is written out.
+    Deviation,
     /// It takes exponentials, of values that may be over 11.
     Exponential,
     /// It adds up 1024 values or more, or multiplies values together.
@@ -101,9 +103,10 @@ impl fmt::Display for KeepReason {
         match self {
             Self::Pinned => f.write_str("it is pinned"),
             Self::NearLimit { tensor, peak } => {
-                write!(f, "{tensor:?} reached {peak:.0} on the samples, and FP16 ends at 65504")
+                write!(f, "{tensor:?} reached {peak:.0} in a trial run, and FP16 ends at 65504")
             }
             Self::Squares => f.write_str("its squares or powers may overflow FP16"),
+            Self::Deviation => f.write_str("it subtracts the mean in a layer norm"),
             Self::Exponential => f.write_str("its exponentials may overflow FP16"),
             Self::WideReduction => f.write_str("it reduces so many values that FP16 may overflow"),
             Self::WeightOutOfRange { weight } => {

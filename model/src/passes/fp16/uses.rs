@@ -25,6 +25,7 @@ pub(super) fn find(graph: &Graph, facts: &Facts) -> HashMap<usize, KeepReason> {
             uses.kept.insert(index, reason);
         }
     }
+    uses.keep_deviations();
     uses.keep_masks();
     uses.keep_decoding();
     uses.kept
@@ -112,6 +113,20 @@ impl<'a> Uses<'a> {
             if !self.learned.contains(&at) && reaches(at) && !self.kept.contains_key(&at) {
                 self.kept.insert(at, reason.clone());
                 waiting.extend(self.graph.nodes[at].reads());
+            }
+        }
+    }
+
+    /// A layer norm that is written out stays whole: its mean cancels most of a large value.
+    fn keep_deviations(&mut self) {
+        let graph = self.graph;
+        for square in graph.nodes.iter().filter(|node| node.standard_op() == "Pow") {
+            let writer = |name: Option<&str>, op: &str| {
+                self.writers.get(name?).copied().filter(|&at| graph.nodes[at].standard_op() == op)
+            };
+            let Some(sub) = writer(square.input(0), "Sub") else { continue };
+            if let Some(mean) = writer(graph.nodes[sub].input(1), "ReduceMean") {
+                self.kept.extend([sub, mean].map(|at| (at, KeepReason::Deviation)));
             }
         }
     }
