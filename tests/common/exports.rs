@@ -32,6 +32,10 @@ impl Listed {
     pub fn is(&self, kind: &str) -> bool {
         self.kind == kind
     }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name
+    }
 }
 
 fn list() -> Outcome<Vec<Listed>> {
@@ -91,13 +95,13 @@ impl Case {
                 }
                 case.outputs = on_onnxruntime(&case.model, &case.inputs)?;
             }
-            // The corpus has their boxes, against which `detections.py` holds the standard model.
+            // The corpus has their boxes, against which `detections.py` holds the converted model.
             "yolo" => {
                 case.inputs =
                     photo(&case.model.inputs()[0], &corpus("images/coco/000000252219.jpg")?)?;
-                let standard =
-                    Builder::new().rewrites([]).convert_for(&case.model, Target::ONNX)?;
-                case.outputs = on_onnxruntime(&standard, &case.inputs)?;
+                let converted =
+                    Builder::new().rewrites([]).convert_for(&case.model, Target::tensorrt(8, 2))?;
+                case.outputs = on_onnxruntime(&converted, &case.inputs)?;
             }
             _ => {
                 for (name, tensor) in npy::read_npz(path.with_extension("npz"))? {

@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
             runs_on_the_cpu,
         ),
         for_each("half", |case| case.is("fp16"), is_right_in_fp16),
+        for_each("small", |case| case.is_named("rt_detr.script"), keeps_tiny_values_in_fp32),
         for_each("batches", |case| case.is("exports"), takes_a_batch),
         trials![prisma_is_right_in_fp16_with_no_samples, a_parsed_model_gets_the_rules_of_fp16],
     ];
@@ -68,6 +69,12 @@ fn is_right_in_fp16(case: &Case) -> Outcome {
     let unguarded = case.check("unguarded", &in_fp16(&case.model, &case.inputs, false)?, FP16);
     assert_eq!(unguarded.is_ok(), is_sized);
     Ok(())
+}
+
+/// Its encoder's activations are about 1e-10, until a layer norm.
+fn keeps_tiny_values_in_fp32(case: &Case) -> Outcome {
+    assert!(case.check("unguarded", &in_fp16(&case.model, &case.inputs, false)?, FP16).is_err());
+    case.check("fp16", &in_fp16(&case.model, &case.inputs, true)?, FP16)
 }
 
 fn prisma_is_right_in_fp16_with_no_samples() -> Outcome {

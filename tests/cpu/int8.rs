@@ -209,8 +209,9 @@ fn int8_convolutions_build_or_name_the_versions_that_can() -> Outcome {
     let results = [
         int8(builder()?, calibration).max_batch_size(4).build_plan(&branches()),
         int8(builder()?, Calibration::in_model()).build_plan(&converted),
-        builder()?.build_plan(&converted),
     ];
+    // Unless INT8 is asked for, what TensorRT cannot keep in it goes back to floats.
+    builder()?.build_plan(&converted)?;
     for result in results {
         if tensorrt()?.capabilities().int8_convolutions {
             result?;

@@ -102,6 +102,7 @@ pub(super) static FORMS: &[Form] = &[
     form("Shrink").since((8, 4), RTX).by(pointwise::shrink),
     form("IsInf").since((8, 6), RTX).no_cpu().by(pointwise::is_infinite),
     form("IsInf").when("works on FP16", types::on_halves).since(OLDEST, RTX).opset(20).by(types::in_floats),
+    form("Equal").when("compares with an infinity", pointwise::has_infinity).since(NEVER, RTX).by(pointwise::beyond_largest),
     form("Xor").since((8, 4), RTX).by(pointwise::exclusive_or),
     form("Mod").since((8, 5), RTX).by(pointwise::modulo),
     form("CastLike").since((9, 2), RTX).opset(15).by(pointwise::cast_like),

@@ -57,7 +57,7 @@ fn bf16_is_standard_onnx_and_stays_close() -> Outcome {
     let (_folder, cases) = make_cases(include_str!("cases/fp16.txt"))?;
     for_each(&cases, |case| {
         let mut model = Model::onnx(case.file("onnx"))?;
-        let report = model.convert_to_half(&HalfOptions::bf16())?;
+        let report = model.convert_to_half(&HalfOptions::bf16().keep_by_use(false))?;
         model.save(case.file("new.onnx"))?;
         let for_range = report.kept.iter().find(|node| {
             !matches!(

@@ -132,7 +132,9 @@ fn random_graphs_keep_their_answers_through_the_passes() -> Outcome {
             jobs.push(Job::new(graph, "split", &split, data, FP32)?);
         }
         // FP16 may move a value across one of the steps that the first node of a graph takes.
-        if !graph.path.to_string_lossy().contains('!') {
+        // onnxruntime cannot scatter in FP16 with a reduction.
+        let name = graph.path.to_string_lossy();
+        if !name.contains('!') && !name.contains("scatter") {
             named(graph, model.convert_to_fp16())?;
             named(graph, model.lower(target))?;
             jobs.push(Job::new(graph, "fp16", &model, data, FP16)?);
@@ -164,7 +166,11 @@ fn random_graphs_take_a_batch_or_refuse_it() -> Outcome {
         if model.make_batch_dynamic().is_ok() {
             let mut other = graph.inputs.clone();
             other[0].1 = noise(other[0].1.shape(), 1);
-            singles.push(Job::new(graph, "other", &graph.model, [&other, &Named::new()], FP32)?);
+            // ONNX's checker refuses onnxruntime's own operations.
+            let mut single = graph.model.clone();
+            named(graph, single.lower(Target::ONNX))?;
+            named(graph, model.lower(Target::ONNX))?;
+            singles.push(Job::new(graph, "other", &single, [&other, &Named::new()], FP32)?);
             batched.push((graph, model, other));
         }
     }

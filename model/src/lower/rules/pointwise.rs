@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use crate::DataType;
+use crate::infer::known;
 use crate::lower::emit::{Call, Value, obstacle};
 use crate::lower::form::Outputs;
 
@@ -61,6 +62,29 @@ pub fn is_infinite<'w>(call: &Call<'w>) -> Outputs<'w> {
         [false, false] => x.binary("Less", x),
     }
     .into())
+}
+
+/// The input that is a lone infinity, and its sign.
+fn infinity(call: &Call) -> Option<(usize, f32)> {
+    (0..2).find_map(|index| {
+        let x = call.input(index);
+        let lone = x.dims().ok()?.iter().all(|dim| dim.is(1)) && x.data_type().is_float();
+        let value = *lone.then(|| x.tensor())??.to_f32().ok()?.first()?;
+        value.is_infinite().then_some((index, value.signum()))
+    })
+}
+
+pub fn has_infinity(call: &Call) -> bool {
+    infinity(call).is_some()
+}
+
+/// TensorRT 8.5 finds nothing equal to an infinity.
+pub fn beyond_largest<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let (index, sign) = known(infinity(call))?;
+    let x = call.input(1 - index).cast(DataType::F32);
+    let shape = vec![1; call.input(index).rank()? as usize];
+    let largest = x.like(f64::from(sign * f32::MAX)).reshape_to(&shape);
+    Ok(x.binary(if sign > 0.0 { "Greater" } else { "Less" }, largest).into())
 }
 
 pub fn exclusive_or<'w>(call: &Call<'w>) -> Outputs<'w> {

@@ -101,11 +101,38 @@ pub fn quantize<'w>(call: &Call<'w>) -> Outputs<'w> {
     Ok(if carrier_type(to).is_some() { held_in(steps, to) } else { steps.cast(to) }.into())
 }
 
+/// What a DQ node gives straight after a Q node with its one scale and zero point. This short form
+/// builds far more quickly.
+fn round_trip<'w>(call: &Call<'w>) -> Option<Value<'w>> {
+    let quantizer = call.input(0).origin(&["QuantizeLinear"])?;
+    let number = |call: &Call, index| match call.optional(index) {
+        Some(it) => match it.tensor()?.to_f32().ok()?[..] {
+            [one] => Some(f64::from(one)),
+            _ => None,
+        },
+        None => Some(0.0),
+    };
+    let [scale, zero] =
+        [1, 2].map(|index| number(call, index).filter(|it| number(&quantizer, index) == Some(*it)));
+    let (scale, zero) = (scale.filter(|&it| it > 0.0)?, zero?);
+    let (low, high) = quantized_type(&quantizer).integer_range()?;
+    let mut x = quantizer.input(0).cast(DataType::F32);
+    if call.walk.quantization.rounds || x.is_constant() {
+        x = (x / scale).unary("Round") * scale;
+    }
+    let [low, high] = [low, high].map(|end| x.like((end as f64 - zero) * scale));
+    Some(call.walk.op("Clip", &[x, low, high]).one())
+}
+
 pub fn dequantize<'w>(call: &Call<'w>) -> Outputs<'w> {
     let (x, to) = (call.input(0), call.infer(|site| site.output_types())[0]);
     let stays = call.walk.settings.target.is_parser() && is_symmetric(call);
     if stays && !x.is_constant() && x.data_type() == DataType::I8 {
         return Ok(symmetric(call, "DequantizeLinear", x).into());
+    }
+    if !stays && let Some(y) = round_trip(call) {
+        call.walk.quantization.note_floats(OTHER_FORM);
+        return Ok(y.cast(to).into());
     }
     let mut steps = floats(x);
     // Its Q node was moved from UINT8 to INT8.

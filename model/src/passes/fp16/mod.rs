@@ -58,6 +58,14 @@ pub enum KeepReason {
         /// Its largest magnitude.
         peak: f32,
     },
+    /// On sample data, all of a tensor that it reads or gives was too small for FP16.
+    #[non_exhaustive]
+    NearZero {
+        /// The tensor.
+        tensor: String,
+        /// Its largest magnitude.
+        peak: f32,
+    },
     /// It takes squares or higher powers, of values that may be 256 or more.
     Squares,
     /// It subtracts the mean in a layer norm that is written out.
@@ -104,6 +112,9 @@ impl fmt::Display for KeepReason {
             Self::Pinned => f.write_str("it is pinned"),
             Self::NearLimit { tensor, peak } => {
                 write!(f, "{tensor:?} reached {peak:.0} in a trial run, and FP16 ends at 65504")
+            }
+            Self::NearZero { tensor, peak } => {
+                write!(f, "{tensor:?} was at most {peak:.1e} in a trial run, too small for FP16")
             }
             Self::Squares => f.write_str("its squares or powers may overflow FP16"),
             Self::Deviation => f.write_str("it subtracts the mean in a layer norm"),

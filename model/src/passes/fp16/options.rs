@@ -19,6 +19,10 @@ impl HalfOptions {
     /// data will go further than the samples did.
     pub const NEAR_LIMIT: f32 = 16376.0;
 
+    /// So does one that was seen only under this, and not as all zeros. It is twice the size under
+    /// which FP16 loses digits.
+    pub const NEAR_ZERO: f32 = 1.2e-4;
+
     /// To FP16, which has 11 significant bits and ends at 65504.
     pub fn fp16() -> Self {
         Self {
@@ -49,7 +53,8 @@ impl HalfOptions {
     }
 
     /// Tells the largest magnitude that `tensor` had on sample data. If it is over
-    /// [`NEAR_LIMIT`](Self::NEAR_LIMIT), the nodes that give it and read it stay in FP32.
+    /// [`NEAR_LIMIT`](Self::NEAR_LIMIT) or under [`NEAR_ZERO`](Self::NEAR_ZERO), the nodes that
+    /// give it and read it stay in FP32.
     pub fn peak(mut self, tensor: impl Into<String>, magnitude: f32) -> Self {
         let peak = self.peaks.entry(tensor.into()).or_default();
         *peak = peak.max(magnitude.abs());

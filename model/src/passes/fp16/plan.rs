@@ -210,9 +210,12 @@ impl<'a> Plan<'a> {
     fn near_limit(&self, node: &Node) -> Option<KeepReason> {
         let operands = self.operands(node).map(|(_, name)| name);
         node.outputs.iter().map(String::as_str).chain(operands).find_map(|name| {
-            let &peak = self.options.peaks.get(name)?;
-            (self.options.is_narrow() && peak > HalfOptions::NEAR_LIMIT)
-                .then(|| KeepReason::NearLimit { tensor: name.to_owned(), peak })
+            let &peak = self.options.peaks.get(name).filter(|_| self.options.is_narrow())?;
+            if peak > HalfOptions::NEAR_LIMIT {
+                return Some(KeepReason::NearLimit { tensor: name.to_owned(), peak });
+            }
+            (peak > 0.0 && peak < HalfOptions::NEAR_ZERO)
+                .then(|| KeepReason::NearZero { tensor: name.to_owned(), peak })
         })
     }
 
