@@ -2,9 +2,13 @@
 //!
 //! Without them there is no search for overflow, no rule by use and no check for NaN. Inputs and
 //! outputs are on the host, since only those are checked.
+//!
+//! A first answer is timed in a new process with CUDA's cache off, as for a model that the machine
+//! has never seen. It is timed again once the kernels are compiled, where the search counts for more.
 
 mod common;
 
+use std::process::Command;
 use std::time::Instant;
 
 use common::works;
@@ -52,33 +56,53 @@ impl Contender {
     }
 }
 
-fn compare(trt: TensorRt, work: &Work) -> Outcome {
-    let (mut speeds, mut delays) = (Vec::new(), Vec::new());
-    // This build pays for what a process does once.
-    Contender::new(trt, work, false)?;
+fn work(name: &str) -> Outcome<Work> {
+    Ok(match name {
+        "resnet18" => (works::resnet18(1)?, vec![1, 3, 224, 224]),
+        "yolov8n" => (Model::onnx(corpus()?.join("detection/yolov8n.onnx"))?, vec![1, 3, 640, 640]),
+        _ => (Model::onnx(asset("minilm.onnx")?)?, vec![1, 128]),
+    })
+}
+
+fn seconds_in_a_new_process(name: &str, safeguards: bool) -> Outcome<f64> {
+    let mut child = Command::new(std::env::current_exe()?);
+    child.args(["--child", name, &safeguards.to_string()]).env("CUDA_CACHE_DISABLE", "1");
+    let printed = String::from_utf8(child.output()?.stdout)?;
+    Ok(printed.lines().last().unwrap_or_default().parse()?)
+}
+
+fn compare(trt: TensorRt, name: &str) -> Outcome {
+    let (work, [mut speeds, mut first, mut again]) = (work(name)?, [const { Vec::new() }; 3]);
+    // These compile the kernels.
+    Contender::new(trt, &work, true)?;
+    Contender::new(trt, &work, false)?;
     for _ in 0..BUILDS {
-        let mut on = Contender::new(trt, work, true)?;
-        let mut off = Contender::new(trt, work, false)?;
+        let mut on = Contender::new(trt, &work, true)?;
+        let mut off = Contender::new(trt, &work, false)?;
         let [with, without] = common::race(10, 50, [&mut || on.run(), &mut || off.run()]);
-        println!(
-            "  a run takes {with:.0} us, or {without:.0} without; the first answer {:.2} s, or {:.2}",
-            on.seconds_to_answer, off.seconds_to_answer
-        );
+        let new = [seconds_in_a_new_process(name, true)?, seconds_in_a_new_process(name, false)?];
+        let compiled = [on.seconds_to_answer, off.seconds_to_answer];
+        println!("  with and without: [{with:.0}, {without:.0}] us, {new:.2?} s, {compiled:.2?} s");
         speeds.push(without / with);
-        delays.push(on.seconds_to_answer / off.seconds_to_answer);
+        first.push(new[0] / new[1]);
+        again.push(compiled[0] / compiled[1]);
     }
-    println!("  speed with / without: {}", common::at_least(common::median(speeds), 0.95));
-    println!("  time to answer with / without: {}", common::verdict(common::median(delays), 2.0));
+    println!("  speed: {}", common::at_least(common::median(speeds), 0.95));
+    println!("  time to the first answer: {}", common::verdict(common::median(first), 2.0));
+    println!("  the same with compiled kernels: {}", common::verdict(common::median(again), 2.0));
     Ok(())
 }
 
-fn main() {
-    let Some((trt, _)) = common::machine() else { return };
-    common::part("resnet18", || compare(trt, &(works::resnet18(1)?, vec![1, 3, 224, 224])));
-    common::part("yolov8n", || {
-        let model = Model::onnx(corpus()?.join("detection/yolov8n.onnx"))?;
-        let shape = model.inputs()[0].fixed_shape().unwrap_or(vec![1, 3, 640, 640]);
-        compare(trt, &(model, shape))
-    });
-    common::part("minilm", || compare(trt, &(Model::onnx(asset("minilm.onnx")?)?, vec![1, 128])));
+fn main() -> Outcome {
+    let Some((trt, _)) = common::machine() else { return Ok(()) };
+    if let [_, flag, name, safeguards] = &Vec::from_iter(std::env::args())[..]
+        && flag == "--child"
+    {
+        println!("{}", Contender::new(trt, &work(name)?, safeguards.parse()?)?.seconds_to_answer);
+        return Ok(());
+    }
+    for name in ["resnet18", "yolov8n", "minilm"] {
+        common::part(name, || compare(trt, name));
+    }
+    Ok(())
 }

@@ -3,38 +3,98 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::infer::Facts;
-use crate::onnx::{ValueInfo, ops};
+use crate::onnx::{Node, ValueInfo, ops};
 use crate::passes::editor::{Editor, names_of};
 use crate::passes::order::prune;
 use crate::{DataType, Dim, Model, Result, Tensor, TensorInfo};
 
-/// Makes `model` give one vector: the largest magnitude of each of the tensors that are returned.
-/// No tensor need outlive its readers, so a run takes little more memory than an ordinary one.
-pub fn measure_peaks(model: &mut Model) -> Result<Vec<String>> {
-    let (wanted, mut tensors) = (HashSet::<String>::from_iter(model.activations()?), Vec::new());
-    model.edit(|proto| {
-        let (graph, mut peaks) = (&mut proto.graph, Vec::new());
-        let mut names = names_of(graph);
-        let (mut editor, nodes) = Editor::new(graph, &mut names, None);
-        let flat = editor.ints("peak", "shape", &[-1]);
-        for node in nodes {
-            let outputs = node.outputs.clone();
-            editor.push(node);
-            for name in outputs.into_iter().filter(|name| wanted.contains(name)) {
-                let row = editor.op(&name, "Reshape", &[&name, &flat]);
-                let magnitudes = editor.op(&name, "Abs", &[&row]);
-                peaks.push(editor.op(&name, "ReduceMax", &[&magnitudes]));
-                tensors.push(name);
+/// Which tensors a trial run measures.
+pub struct Probes {
+    measured: Vec<String>,
+    /// In order, each other tensor with those that bound it.
+    bounded: Vec<(String, Vec<String>)>,
+}
+
+impl Probes {
+    /// Makes `model` give one vector: the largest magnitude of each tensor that is measured. No
+    /// tensor need outlive its readers, so a run takes little more memory than an ordinary one.
+    pub fn attach(model: &mut Model) -> Result<Self> {
+        let wanted = HashSet::<String>::from_iter(model.activations()?);
+        let mut probes = Self { measured: Vec::new(), bounded: Vec::new() };
+        model.edit(|proto| {
+            let (graph, mut peaks) = (&mut proto.graph, Vec::new());
+            let mut names = names_of(graph);
+            let (mut editor, nodes) = Editor::new(graph, &mut names, None);
+            let (flat, mut shares) = (editor.ints("peak", "shape", &[-1]), HashSet::new());
+            let mut known = HashSet::<String>::new();
+            for node in nodes {
+                let (outputs, sources) = (node.outputs.clone(), bounds(&node, &shares));
+                let sources = sources.filter(|all| all.iter().all(|name| known.contains(name)));
+                let is_share = matches!(node.standard_op(), "HardSigmoid" | "Sigmoid");
+                editor.push(node);
+                for name in outputs.into_iter().filter(|name| wanted.contains(name)) {
+                    if is_share {
+                        shares.insert(name);
+                        continue;
+                    }
+                    known.insert(name.clone());
+                    if let Some(sources) = &sources {
+                        probes.bounded.push((name, sources.clone()));
+                        continue;
+                    }
+                    let row = editor.op(&name, "Reshape", &[&name, &flat]);
+                    let magnitudes = editor.op(&name, "Abs", &[&row]);
+                    peaks.push(editor.op(&name, "ReduceMax", &[&magnitudes]));
+                    probes.measured.push(name);
+                }
             }
+            let parts = Vec::from_iter(peaks.iter().map(String::as_str));
+            let all = editor.node("peak", "Concat", &parts);
+            let all = editor.add(all.with("axis", 0));
+            let shape = Some(vec![Dim::Fixed(peaks.len())]);
+            graph.outputs = vec![ValueInfo::new(&TensorInfo::new(all, DataType::F32, shape))];
+            prune(graph);
+            Ok(())
+        })?;
+        Ok(probes)
+    }
+
+    /// Whether the model computes nothing in floats.
+    pub fn is_empty(&self) -> bool {
+        self.measured.is_empty()
+    }
+
+    /// The tensors' largest magnitudes, from the vector that a run gave.
+    pub fn peaks(&self, vector: &[f32]) -> HashMap<String, f32> {
+        let mut peaks = HashMap::from_iter(self.measured.iter().cloned().zip(vector.to_vec()));
+        for (name, sources) in &self.bounded {
+            let peak = sources.iter().filter_map(|it| peaks.get(it)).copied().fold(0.0, f32::max);
+            peaks.insert(name.clone(), peak);
         }
-        let all = editor.node("peak", "Concat", &Vec::from_iter(peaks.iter().map(String::as_str)));
-        let all = editor.add(all.with("axis", 0));
-        let shape = Some(vec![Dim::Fixed(peaks.len())]);
-        graph.outputs = vec![ValueInfo::new(&TensorInfo::new(all, DataType::F32, shape))];
-        prune(graph);
-        Ok(())
-    })?;
-    Ok(tensors)
+        peaks
+    }
+}
+
+/// The inputs whose largest magnitude is about that of the node's output, and no smaller. `shares`
+/// lie between 0 and 1.
+fn bounds(node: &Node, shares: &HashSet<String>) -> Option<Vec<String>> {
+    let count = match (node.standard_op(), &node.inputs[..]) {
+        ("Concat", all) => all.len(),
+        ("Mul", [_, gate]) if shares.contains(gate) => 1,
+        (
+            "Flatten" | "Identity" | "MaxPool" | "Relu" | "Reshape" | "Resize" | "Squeeze"
+            | "Transpose" | "Unsqueeze",
+            [_, ..],
+        ) => 1,
+        _ => return None,
+    };
+    Some(node.inputs[..count].to_vec())
+}
+
+/// A reference that is quicker, for being exact to only five digits.
+#[cfg(feature = "reference")]
+pub fn reference(model: &Model) -> Result<crate::Reference> {
+    Ok(crate::Reference::new(model)?.rough())
 }
 
 /// For each integer input that is an index: the rows of the smallest table that it indexes, or 1 if

@@ -43,16 +43,26 @@ impl Reader {
         if options.unlowered {
             return Ok(Vec::new());
         }
-        let plugins = self.trt().map(plugin::build::names).transpose()?.unwrap_or_default();
-        let mut lowering = Lowering::from(target).plugins(plugins);
-        // Calibration may run the standard model at other shapes than the engine's.
-        if self.trt().is_some() && target != Target::ONNX {
-            for input in model.inputs() {
-                lowering = lowering.lengths(input.name(), shapes::steady_lengths(&input, options));
-            }
-        }
-        Ok(model.lower(lowering.keep_weights(options.deployment.is_refittable()))?.notes)
+        let lowering = lowering(target, model, options, self)?;
+        Ok(model.lower(lowering)?.notes)
     }
+}
+
+pub(super) fn lowering(
+    target: Target,
+    model: &Model,
+    options: &Options,
+    reader: Reader,
+) -> Result<Lowering> {
+    let plugins = reader.trt().map(plugin::build::names).transpose()?.unwrap_or_default();
+    let mut lowering = Lowering::from(target).plugins(plugins);
+    // Calibration may run the standard model at other shapes than the engine's.
+    if reader.trt().is_some() && target != Target::ONNX {
+        for input in model.inputs() {
+            lowering = lowering.lengths(input.name(), shapes::steady_lengths(&input, options));
+        }
+    }
+    Ok(lowering.keep_weights(options.deployment.is_refittable()))
 }
 
 /// The model that all else starts from: with the batch that the options ask for, in standard

@@ -34,13 +34,16 @@ pub struct Lowering {
     target: Target,
     plugins: BTreeSet<String>,
     keeps_weights: bool,
+    /// The `Concat` nodes that become sums.
+    summed: BTreeSet<String>,
     /// By input, the lengths that are the same in every run.
     lengths: BTreeMap<String, Vec<Option<usize>>>,
 }
 
 impl From<Target> for Lowering {
     fn from(target: Target) -> Self {
-        Self { target, plugins: BTreeSet::new(), keeps_weights: false, lengths: BTreeMap::new() }
+        let (plugins, summed, lengths) = Default::default();
+        Self { target, plugins, keeps_weights: false, summed, lengths }
     }
 }
 
@@ -56,6 +59,13 @@ impl Lowering {
     /// weights under their own names.
     pub fn keep_weights(mut self, keep: bool) -> Self {
         self.keeps_weights = keep;
+        self
+    }
+
+    /// Makes each `Concat` node with one of these names the sum of its padded parts. A precision
+    /// constraint holds for a sum, while TensorRT 8.5 may copy a concatenation's parts into FP16.
+    pub fn sum_instead_of_joining(mut self, names: impl IntoIterator<Item = String>) -> Self {
+        self.summed.extend(names);
         self
     }
 

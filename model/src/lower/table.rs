@@ -146,6 +146,7 @@ pub(super) static FORMS: &[Form] = &[
     form("Squeeze").when("names no axes", |it| it.optional(1).is_none()).no_parser().by(layout::squeeze_ones),
     form("Reshape").when("has a length of 0", layout::has_literal_zero).since((8, 5), RTX).opset(14).by(layout::empty_reshape),
     // TensorRT 8 takes every empty constant for one of floats.
+    form("Concat").when("must keep its precision", layout::is_summed).no_parser().by(layout::sum_of_padded),
     form("Concat Expand Reshape").when("has an empty operand", layout::has_empty_operand).since((9, 0), RTX).no_cpu().by(layout::without_empty_operand),
     // 8.5 mistakes the values of two such nodes for the same weights.
     form("ConstantOfShape").since((9, 0), RTX).by(layout::fill),

@@ -14,16 +14,16 @@ use super::exact;
 
 /// Puts a barrier before each input across which the optimiser must not work, and replaces the
 /// operations that it would make inexact.
-pub(super) fn guard(graph: &mut TypedModel) -> TractResult<()> {
+pub(super) fn guard(graph: &mut TypedModel, is_rough: bool) -> TractResult<()> {
     for id in 0..graph.nodes().len() {
         let is_integer = graph.node(id).outputs.iter().all(|it| it.fact.datum_type.is_integer());
         let op = &mut graph.node_mut(id).op;
         if let Some(scan) = op.downcast_mut::<Scan>() {
-            guard(&mut scan.body)?;
+            guard(&mut scan.body, is_rough)?;
         } else if let Some(choice) = op.downcast_mut::<IfThenElse>() {
-            guard(&mut choice.then_body)?;
-            guard(&mut choice.else_body)?;
-        } else if let Some(ElementWiseOp(function, _)) = op.downcast_mut() {
+            guard(&mut choice.then_body, is_rough)?;
+            guard(&mut choice.else_body, is_rough)?;
+        } else if let Some(ElementWiseOp(function, _)) = op.downcast_mut().filter(|_| !is_rough) {
             // As inside a recurrent layer.
             *function = exact::named(&function.name()).unwrap_or_else(|| function.clone());
         } else if let Some(binary) = op.downcast_ref::<TypedBinOp>()

@@ -9,8 +9,10 @@ use tract_onnx::tract_core::ops::element_wise::ElementWiseMiniOp;
 use tract_onnx::tract_hir::ops::element_wise::ElementWiseOp;
 use tract_onnx::tract_hir::ops::expandable::expand;
 
+type Function = fn(f64) -> f64;
+
 /// By the names that both ONNX and tract give them.
-const FUNCTIONS: [(&str, fn(f64) -> f64); 6] = [
+const FUNCTIONS: [(&str, Function); 6] = [
     ("Erf", libm::erf),
     ("Expm1", f64::exp_m1),
     ("Log1p", f64::ln_1p),
@@ -42,8 +44,11 @@ pub(super) fn named(name: &str) -> Option<Box<dyn ElementWiseMiniOp>> {
     Some(Box::new(Exact(FUNCTIONS.iter().position(|(known, _)| *known == name)?)))
 }
 
-pub(super) fn register(onnx: &mut Onnx) {
+pub(super) fn register(onnx: &mut Onnx, only_missing: bool) {
     for (name, _) in FUNCTIONS {
+        if only_missing && onnx.op_register.0.contains_key(name) {
+            continue;
+        }
         onnx.op_register.insert(name, |_, node| {
             let function = named(&node.op_type).expect("it is registered under this name");
             Ok((expand(ElementWiseOp(function)), vec![]))

@@ -37,6 +37,8 @@ pub struct Reference {
     inputs: Vec<TensorInfo>,
     /// For each input, whether axes, sizes or conditions are computed from its values.
     operands: Vec<bool>,
+    /// Whether tract's own approximations of functions will do.
+    is_rough: bool,
     /// The plan of the last run, and what it was made for.
     last: Mutex<Option<(Vec<Premise>, Plan)>>,
 }
@@ -58,7 +60,17 @@ impl Reference {
             Ok(operands::find(proto))
         })?;
         tract::check_operations(&model.proto)?;
-        Ok(Self { inputs: model.inputs(), model, operands, last: Mutex::new(None) })
+        Ok(Self {
+            inputs: model.inputs(),
+            model,
+            operands,
+            is_rough: false,
+            last: Mutex::new(None),
+        })
+    }
+
+    pub(crate) fn rough(self) -> Self {
+        Self { is_rough: true, ..self }
     }
 
     /// Runs the model on one tensor for each input, and gives its outputs in the model's order.
@@ -86,7 +98,7 @@ impl Reference {
         }
         *last = None;
         let model = prepare::prepare(&self.model, inputs, &self.operands)?;
-        let plan = Plan::new(&model, &self.varying(inputs))?;
+        let plan = Plan::new(&model, &self.varying(inputs), self.is_rough)?;
         Ok(last.insert((premises, plan)).1.clone())
     }
 

@@ -32,7 +32,7 @@ pub(super) fn check_operations(model: &ModelProto) -> Result<()> {
     // tract looks at the name alone, and would take a plugin for the operation that it is named after.
     let mut onnx = tract_onnx::onnx();
     super::bf16::register(&mut onnx);
-    super::exact::register(&mut onnx);
+    super::exact::register(&mut onnx, false);
     let names = onnx.op_register.0;
     let domains = ["", "ai.onnx", "ai.onnx.ml", "com.microsoft"];
     let is_function = |node: &Node| {
@@ -59,12 +59,12 @@ pub(super) fn check_operations(model: &ModelProto) -> Result<()> {
 pub(super) struct Plan(Arc<TypedRunnableModel>);
 
 impl Plan {
-    pub(super) fn new(model: &Model, inputs: &[&Tensor]) -> Result<Self> {
+    pub(super) fn new(model: &Model, inputs: &[&Tensor], is_rough: bool) -> Result<Self> {
         check_operations(&model.proto)?;
         let bytes = model.to_onnx_bytes()?;
         guarded(|| {
             let mut onnx = tract_onnx::onnx().with_ignore_value_info(true);
-            super::exact::register(&mut onnx);
+            super::exact::register(&mut onnx, is_rough);
             super::bf16::register(&mut onnx);
             let onnx = onnx.with_ignore_output_shapes(true).with_ignore_output_types(true);
             let mut graph = onnx.model_for_read(&mut bytes.as_slice())?;
@@ -73,7 +73,7 @@ impl Plan {
                 graph.set_input_fact(index, fact)?;
             }
             let mut graph = graph.into_typed()?;
-            super::barrier::guard(&mut graph)?;
+            super::barrier::guard(&mut graph, is_rough)?;
             Ok(Self(graph.into_optimized()?.into_runnable()?))
         })
     }

@@ -57,13 +57,15 @@ fn bf16_is_standard_onnx_and_stays_close() -> Outcome {
     let (_folder, cases) = make_cases(include_str!("cases/fp16.txt"))?;
     for_each(&cases, |case| {
         let mut model = Model::onnx(case.file("onnx"))?;
-        let report = model.convert_to_half(&HalfOptions::bf16().keep_by_use(false))?;
+        let report = model.convert_to_half(&HalfOptions::bf16())?;
         model.save(case.file("new.onnx"))?;
         let for_range = report.kept.iter().find(|node| {
-            !matches!(
+            use KeepReason::*;
+            let by_use = matches!(
                 node.reason,
-                KeepReason::ShapeArithmetic | KeepReason::Quantized | KeepReason::Unsupported
-            )
+                Angle | Decoding | Deviation | Index | Logarithm | Mask | Position
+            );
+            !by_use && !matches!(node.reason, ShapeArithmetic | Quantized | Unsupported)
         });
         ensure(for_range.is_none() && model.uses(DataType::BF16), || format!("{report:?}"))?;
         let outputs = on_reference(&model, &npy::read_npz(case.file("in.npz"))?)?;

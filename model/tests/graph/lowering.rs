@@ -15,6 +15,7 @@ pub fn all() -> Vec<Trial> {
         promised_lengths_are_used_only_when_needed,
         a_plugin_takes_what_would_be_refused,
         weights_can_stay_unfolded,
+        a_concatenation_can_be_a_sum,
     ]
 }
 
@@ -169,4 +170,17 @@ fn weights_can_stay_unfolded() -> Outcome {
         assert_eq!(model.summary().operations.contains_key("Transpose"), keep);
     }
     Ok(())
+}
+
+fn a_concatenation_can_be_a_sum() -> Outcome {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DataType::F32, [Dim::Fixed(2), Dim::from("n")]);
+    let other = graph.op("Neg", [x]);
+    let y = graph.node("Concat", [x, other, x]).name("join").attribute("axis", -1).add();
+    graph.output("y", y);
+    let (source, inputs) = (graph.finish()?, vec![("x".to_owned(), noise(&[2, 3], 1))]);
+    let mut model = source.clone();
+    model.lower(Lowering::from(Target::tensorrt(8, 5)).sum_instead_of_joining(["join".into()]))?;
+    assert_eq!(model.summary().operations["Pad"], 3);
+    compare(&on_reference(&model, &inputs)?, &on_reference(&source, &inputs)?, 0.0)
 }

@@ -10,9 +10,43 @@ use super::PINS;
 use crate::build::compile::Network;
 use crate::build::config::Config;
 use crate::build::options::{Options, invalid};
-use crate::build::prepare::Prepared;
+use crate::build::prepare::{self, Prepared, Reader};
 use crate::engine::data_type;
-use crate::{DataType, Precision, Result};
+use crate::model::{HalfOptions, KeepReason, KeptNode, layers};
+use crate::{DataType, Model, Precision, Result};
+
+/// The nodes of `model` that stay in FP32. A concatenation among them is replaced, since TensorRT
+/// makes copies of it that no constraint reaches, unless it only gives an output.
+pub(super) fn plan(
+    model: &mut Model,
+    half: HalfOptions,
+    options: &Options,
+    reader: Reader,
+) -> Result<Vec<KeptNode>> {
+    let (kept, outputs) = (model.plan_half(&half)?.kept, model.outputs());
+    let is_inner = |node: &&KeptNode| {
+        node.operation == "Concat"
+            && !matches!(node.reason, KeepReason::Quantized | KeepReason::ShapeArithmetic)
+            && outputs.iter().all(|output| output.name() != node.outputs[0])
+    };
+    let joins = Vec::from_iter(kept.iter().filter(is_inner));
+    let Some(trt) = reader.trt().filter(|_| !joins.is_empty() && !options.unlowered) else {
+        return Ok(kept);
+    };
+    let names = |model: &Model| -> HashSet<String> {
+        layers::nodes(model).map(|(name, _)| name.to_owned()).collect()
+    };
+    let lowering = prepare::lowering(trt.target(), model, options, reader)?;
+    let before = names(model);
+    model.lower(lowering.sum_instead_of_joining(joins.iter().map(|node| node.name.clone())))?;
+    let added = &names(model) - &before;
+    let mut now = model.plan_half(&added.iter().fold(half, HalfOptions::keep))?.kept;
+    for node in now.iter_mut().filter(|node| added.contains(&node.name)) {
+        let join = joins.iter().rfind(|join| node.name.starts_with(&join.name));
+        node.reason = join.unwrap_or(&joins[0]).reason.clone();
+    }
+    Ok(now)
+}
 
 /// `prepared` is what was parsed, unless the network came from elsewhere.
 pub(in crate::build) fn configure(

@@ -196,10 +196,10 @@ pub(super) fn half_options(
 }
 
 /// The FP32 nodes of a model that has FP16 too. The builder's flag for that would reach them all.
-fn own_fp32(model: &Model) -> Result<Vec<KeptNode>> {
+fn own_fp32(model: &mut Model, options: &Options, reader: Reader) -> Result<Vec<KeptNode>> {
     let all = layers::nodes(model).filter(|(_, operation)| *operation != "Constant");
     let pinned = all.map(|(name, _)| name).fold(HalfOptions::fp16(), HalfOptions::keep);
-    Ok(model.plan_half(&pinned)?.kept)
+    constraints::plan(model, pinned, options, reader)
 }
 
 /// Converts `model`, unless TensorRT is to be told by flags, and gives the nodes that stay in FP32.
@@ -213,14 +213,16 @@ pub(super) fn lower(
     let Some(half) = half_options(settings, reader, [source, model], rewritten)? else {
         let needs_flag = reader.trt().is_some_and(|trt| !trt.capabilities().strong_typing);
         return if needs_flag && model.uses(DataType::F16) {
-            own_fp32(model)
+            own_fp32(model, &settings.options, reader)
         } else {
             Ok(Vec::new())
         };
     };
     let by_flags = reader.trt().is_some_and(|trt| trt.capabilities().precision_flags);
-    let mut kept =
-        if by_flags { model.plan_half(&half)? } else { model.convert_to_half(&half)? }.kept;
+    let mut kept = match by_flags {
+        true => constraints::plan(model, half, &settings.options, reader)?,
+        false => model.convert_to_half(&half)?.kept,
+    };
     // TensorRT knows best which of its own layers and plugins have a 16-bit form.
     kept.retain(|node| match node.reason {
         KeepReason::Quantized => false,

@@ -23,8 +23,8 @@ pub(super) fn peaks(
     reader: Reader,
 ) -> Result<Vec<(String, f32)>> {
     let mut probe = model.clone();
-    let tensors = trial::measure_peaks(&mut probe)?;
-    let Some(runs) = made_up(model, settings).filter(|_| !tensors.is_empty()) else {
+    let probes = trial::Probes::attach(&mut probe)?;
+    let Some(runs) = made_up(model, settings).filter(|_| !probes.is_empty()) else {
         return Ok(Vec::new());
     };
     let on_gpu = |trt| {
@@ -59,16 +59,15 @@ pub(super) fn peaks(
     let mut peaks = Vec::new();
     for (_, found) in results.iter().flatten() {
         // An infinity is a mask, which FP16 holds as well.
-        peaks.extend(
-            tensors.iter().cloned().zip(found.to_f32()?).filter(|(_, peak)| peak.is_finite()),
-        );
+        let found = probes.peaks(&found.to_f32()?);
+        peaks.extend(found.into_iter().filter(|(_, peak)| peak.is_finite()));
     }
     Ok(peaks)
 }
 
 #[cfg(feature = "reference")]
 fn on_cpu(probe: &Model, runs: &[Inputs]) -> Result<Vec<Inputs>> {
-    let reference = crate::model::Reference::new(probe)?;
+    let reference = trial::reference(probe)?;
     let run = |inputs: &Inputs| Ok(reference.run(inputs.iter().map(|(name, it)| (&**name, it)))?);
     runs.iter().map(run).collect()
 }

@@ -249,3 +249,18 @@ pub fn space_to_depth<'w>(call: &Call<'w>) -> Outputs<'w> {
     let shape = call.walk.concat(&[batch, channels * block * block, height, width], 0);
     Ok(tiles.transpose(&[0, 1, 3, 5, 2, 4]).reshape(shape).into())
 }
+
+pub fn is_summed(call: &Call) -> bool {
+    call.walk.settings.summed.contains(call.node.label()) && call.input(0).rank().is_ok()
+}
+
+pub fn sum_of_padded<'w>(call: &Call<'w>) -> Outputs<'w> {
+    let (walk, axis, parts) = (call.walk, call.axis(0)?, call.inputs());
+    let lengths = Vec::from_iter(parts.iter().map(|part| part.lengths([axis])));
+    let total = |lengths: &[Value<'w>]| lengths.iter().fold(walk.ints(&[0]), |sum, &it| sum + it);
+    let padded = parts.iter().enumerate().map(|(index, part)| {
+        let amounts = [total(&lengths[..index]), total(&lengths[index + 1..])];
+        part.pad(axis, walk.concat(&amounts, 0), 0.0)
+    });
+    Ok(walk.op("Sum", &Vec::from_iter(padded)).all())
+}
