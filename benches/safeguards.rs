@@ -15,7 +15,7 @@ use common::works;
 use nvinfer::{Context, DataType, Model, Precision, Tensor, TensorInfo, TensorRt};
 use nvinfer_testkit::{Outcome, asset, corpus};
 
-const BUILDS: usize = 3;
+const ROUNDS: usize = 3;
 
 /// A model and the shape of each of its inputs.
 type Work = (Model, Vec<usize>);
@@ -76,7 +76,7 @@ fn compare(trt: TensorRt, name: &str) -> Outcome {
     // These compile the kernels.
     Contender::new(trt, &work, true)?;
     Contender::new(trt, &work, false)?;
-    for _ in 0..BUILDS {
+    for _ in 0..ROUNDS {
         let mut on = Contender::new(trt, &work, true)?;
         let mut off = Contender::new(trt, &work, false)?;
         let [with, without] = common::race(10, 50, [&mut || on.run(), &mut || off.run()]);

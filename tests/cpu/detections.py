@@ -20,14 +20,19 @@ for file, objects in json.loads((corpus / "detection/expected.json").read_text()
     image[top : top + height, left : left + width] = cv2.resize(photo, (width, height))
     rows = session.run(None, {"images": image.transpose(2, 0, 1)[None] / 255})[0][0]
     ends_in_top_k = rows.shape[1] == 6
-    corners = rows[:, :4] if ends_in_top_k else np.vstack([rows[:2] - rows[2:4] / 2, rows[:2] + rows[2:4] / 2]).T
+    corners = (
+        rows[:, :4]
+        if ends_in_top_k
+        else np.vstack([rows[:2] - rows[2:4] / 2, rows[:2] + rows[2:4] / 2]).T
+    )
     boxes = ((corners - [left, top] * 2) / scale).clip(0, photo.shape[1::-1] * 2)
     for it in (it for it in objects if it["score"] > 0.5):
-        scores = rows[:, 4] * (rows[:, 5] == it["class"]) if ends_in_top_k else rows[4 + it["class"]]
+        scores = (
+            rows[:, 4] * (rows[:, 5] == it["class"]) if ends_in_top_k else rows[4 + it["class"]]
+        )
         extent = max(it["box"][2] - it["box"][0], it["box"][3] - it["box"][1])
         distances = np.abs(boxes - it["box"]).max(1) / extent
-        # The corpus's scores are without the clipping that a statically quantised model asks for.
-        is_found = (distances < 3e-2) & (np.abs(scores - it["score"]) < (0.1 if "pose" in name else 3e-2))
-        assert is_found.any(), (file, it["box"], distances.min())
+        error = np.maximum(distances, np.abs(scores - it["score"])).min()
+        assert error < 3e-2, (file, it["box"], error)
         count += 1
 assert count > 5

@@ -1,4 +1,7 @@
-use nvinfer::{Builder, Device, Error, Model, Plan, PlanFault, Precision, RefitFault, Rewrite};
+use nvinfer::{
+    Builder, DataType, Device, Error, GraphBuilder, Model, Plan, PlanFault, Precision, RefitFault,
+    Rewrite,
+};
 use nvinfer_testkit::{Outcome, Trial, skip, trials};
 
 use crate::common::models::unary;
@@ -10,10 +13,23 @@ pub fn trials() -> Vec<Trial> {
         a_refit_takes_other_weights_and_nothing_else,
         a_refit_needs_the_plans_options_and_metadata,
         a_refittable_plan_keeps_its_weights_apart,
+        a_plan_from_before_lowering_is_refitted_unlowered,
         a_stripped_plan_gives_no_engine,
         weights_are_made_refittable_only_on_a_gpu,
     ]
 }
+
+/// What the first release wrote for the model of `a_plan_from_before_lowering_is_refitted_unlowered`.
+const RELEASED_OUTLINE: &str = r#"{
+ "nodes": {
+  "Neg": "7ff1fde65f9cd99e",
+  "Reshape": "b29f5dc1817a4025",
+  "Shape": "e5a76909efd5a202",
+  "inputs and outputs": "835a4a55196d8c32"
+ },
+ "weights": {},
+ "lengths": {}
+}"#;
 
 const IDLE: Recipe = Recipe { idle: true, ..RECIPE };
 
@@ -49,6 +65,29 @@ fn a_refit_takes_other_weights_and_nothing_else() -> Outcome {
     let builder = builder()?.refittable(true).precision(Precision::Fp16);
     let plan = builder.build_plan(&layered(IDLE))?;
     assert_error(builder.refit(&plan, &layered(Recipe { bias: 1e6, ..IDLE })), &["does not suit"]);
+    Ok(())
+}
+
+/// The first release gave its models to the parser as they were, and its outlines say nothing of it.
+fn a_plan_from_before_lowering_is_refitted_unlowered() -> Outcome {
+    let (builder, folder) = (builder_without_gpu()?.refittable(true), tempfile::tempdir()?);
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DataType::F32, [2, 3]);
+    let (shape, negated) = (graph.op("Shape", [x]), graph.op("Neg", [x]));
+    let y = graph.op("Reshape", [negated, shape]);
+    graph.output("y", y);
+    let (model, path) = (graph.finish()?, folder.path().join("a.engine"));
+    builder.build_plan(&model)?.save(&path)?;
+    assert_suits(&builder, &Plan::open(&path)?, &model);
+
+    let beside = path.with_extension("engine.json");
+    let mut metadata: serde_json::Value = serde_json::from_slice(&std::fs::read(&beside)?)?;
+    metadata["outline"] = serde_json::from_str(RELEASED_OUTLINE)?;
+    std::fs::write(&beside, metadata.to_string())?;
+    assert_suits(&builder, &Plan::open(&path)?, &model);
+    metadata["outline"]["lowered"] = true.into();
+    std::fs::write(&beside, metadata.to_string())?;
+    assert_error(builder.refit(&Plan::open(&path)?, &model), &["its node"]);
     Ok(())
 }
 

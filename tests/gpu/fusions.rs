@@ -1,11 +1,11 @@
 //! Fused layers against the CPU reference.
 
-use nvinfer::DataType;
-use nvinfer_testkit::{Outcome, Trial, relative_error, skip, trial};
+use nvinfer::{DataType, GraphBuilder, Tensor};
+use nvinfer_testkit::{Outcome, Trial, relative_error, skip, trial, trials};
 
 use crate::common::fusions::{ENDINGS, biased, defined, definitions};
 use crate::common::models::noise;
-use crate::common::{Mode, gpu_builder, reference, tensorrt};
+use crate::common::{FP32, Mode, gpu_builder, reference, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -19,7 +19,37 @@ pub fn trials() -> Vec<Trial> {
             }
         }
     }
+    trials.extend(trials![a_short_reduction_is_right_before_another]);
     trials
+}
+
+/// Unguarded, RTX 1.6 is off by 2e-2 to 0.15 on most of these.
+fn a_short_reduction_is_right_before_another() -> Outcome {
+    let builder = gpu_builder()?;
+    for (shape, axis) in [(&[8, 5][..], 1), (&[2, 4, 6], 2), (&[2, 3, 16], 1), (&[1, 4, 9, 197], 1)]
+    {
+        for (join, is_written_out) in [("Add", false), ("Mul", false), ("Add", true)] {
+            let mut graph = GraphBuilder::new();
+            let x = graph.input("x", DataType::F32, shape);
+            let shares = if is_written_out {
+                let sizes = graph.op("Abs", [x]);
+                let axes = graph.constant("axes", Tensor::vector(vec![axis]));
+                let total = graph.op("ReduceSum", [sizes, axes]);
+                graph.op("Div", [x, total])
+            } else {
+                graph.node("Softmax", [x]).attribute("axis", axis).add()
+            };
+            let joined = graph.op(join, [shares, x]);
+            let y = graph.op("Softmax", [joined]);
+            graph.output("y", y);
+            let (model, x) = (graph.finish()?, noise(shape, 1, 2.0));
+            let mut context = builder.build(&model)?.context()?;
+            let error =
+                relative_error(context.run([("x", &x)])?.get("y")?, &reference(&model, &x)?);
+            assert!(error <= FP32, "{shape:?} {join} {is_written_out}: {error}");
+        }
+    }
+    Ok(())
 }
 
 fn keeps_its_bias(conv: bool, mode: Mode) -> Outcome {

@@ -60,9 +60,9 @@ fn check_finds_a_fix_that_later_builds_take() -> Outcome {
     assert_eq!(json["fix"]["keep_fp32"], json!(["down", "up"]));
     let saved = fs::read(folder.path("gain.onnx.fix.json"))?;
     let fixed = format!("{LOUD} --cpu --with-fix gain.onnx.fix.json");
-    folder
-        .trt(&format!("{fixed} --fix"))
-        .prints(&["up (Mul) stays in FP32: it is pinned", "Passed"]);
+    let again = folder.trt(&format!("{fixed} --fix"));
+    again.prints(&["Passed"]);
+    again.notes(&["2 nodes stay in FP32: 2 pinned"]);
     assert_eq!(fs::read(folder.path("gain.onnx.fix.json"))?, saved);
     folder.trt(&format!("{LOUD} --cpu --keep-fp32 up --keep-fp32 down")).prints(&["Passed"]);
     folder.trt("check gain.onnx --precision bf16 --data loud.npy --cpu").prints(&["Passed"]);
@@ -75,7 +75,12 @@ fn check_samples_keep_what_overflows() -> Outcome {
     folder.link("samples/loud.npy", folder.path("loud.npy"))?;
     let built = folder
         .trt("build gain.onnx --precision fp16 --calibration samples --calibrator cpu -o a.engine");
-    built.notes(&["up (Mul) stays in FP32: \"up\" reached 500000", "down (Mul) stays"]);
+    built.notes(&["2 nodes stay in FP32: 2 for FP16's range"]);
+    let listed = ["up (Mul) stays in FP32: \"up\" reached 500000", "down (Mul) stays"];
+    folder.trt("inspect a.engine").prints(&listed);
+    folder
+        .trt("-v convert gain.onnx --precision fp16 --calibration samples -o a.onnx")
+        .notes(&listed);
     folder.trt(&format!("{LOUD} --cpu --calibration samples")).prints(&["Passed"]);
     Ok(())
 }

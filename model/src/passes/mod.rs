@@ -8,6 +8,7 @@ mod int8;
 pub(crate) mod interface;
 mod opset;
 pub(crate) mod order;
+mod reductions;
 pub(crate) mod rewrite;
 pub(crate) mod scopes;
 mod sigmoid;

@@ -127,6 +127,9 @@ fn random_graphs_keep_their_answers_through_the_passes() -> Outcome {
         named(graph, model.expand_sigmoids())?;
         named(graph, model.protect_biases())?;
         jobs.push(Job::new(graph, "rewritten", &model, data, FP32)?);
+        let mut guarded = model.clone();
+        named(graph, guarded.protect_reductions())?;
+        jobs.push(Job::new(graph, "guarded", &guarded, data, FP32)?);
         let mut split = model.clone();
         if split.split_fp32_products().is_ok() {
             jobs.push(Job::new(graph, "split", &split, data, FP32)?);

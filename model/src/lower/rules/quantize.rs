@@ -2,7 +2,7 @@
 //!
 //! In floats, a value is still rounded and clipped as the model says. onnxruntime's quantiser
 //! drops a ReLU, for one, because the clipping does its work. Only a model whose rounding erases
-//! some of its values is not rounded.
+//! some of its values is not rounded, and is clipped only where that may stand for an activation.
 
 use super::fused::{channels_first, flat_softmax};
 use super::narrow::{carrier, carrier_type, held_in, is_carried};
@@ -119,6 +119,12 @@ fn round_trip<'w>(call: &Call<'w>) -> Option<Value<'w>> {
     let mut x = quantizer.input(0).cast(DataType::F32);
     if call.walk.quantization.rounds || x.is_constant() {
         x = (x / scale).unary("Round") * scale;
+    } else {
+        // The range of an activation that the quantiser dropped starts at 0, or lies around it.
+        let is_activation = zero == low as f64 || (2.0 * zero - (low + high) as f64).abs() <= 1.0;
+        if !is_activation || x.origin(&["Sigmoid", "Softmax"]).is_some() {
+            return Some(x);
+        }
     }
     let [low, high] = [low, high].map(|end| x.like((end as f64 - zero) * scale));
     Some(call.walk.op("Clip", &[x, low, high]).one())

@@ -20,7 +20,10 @@ def faults(graph, is_82, constants):
     constants = constants | {weight.name: weight for weight in graph.initializer}
     yield from (w.name for w in graph.initializer if w.data_type == onnx.TensorProto.UINT8)
     for node in graph.node:
-        op, given = node.op_type, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+        op, given = (
+            node.op_type,
+            {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute},
+        )
         operand = CONSTANT.get(op, 1 if is_82 and op == "Conv" else 0)
         zero = op.endswith("uantizeLinear") and onnx.numpy_helper.to_array(constants[node.input[2]])
         if (
@@ -47,4 +50,7 @@ for version, path in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
     model = onnx.load(path)
     found = list(faults(model.graph, version == "8.2", {}))
     opset = next(opset.version for opset in model.opset_import if not opset.domain)
-    assert not found and not model.functions and opset <= {"8.2": 13, "8.5": 17}[version], (path, found)
+    assert not found and not model.functions and opset <= {"8.2": 13, "8.5": 17}[version], (
+        path,
+        found,
+    )

@@ -70,7 +70,9 @@ class Graph:
         graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.weights)
         opsets = [helper.make_opsetid(domain, 1) for domain in ["com.microsoft", "local"]]
         opsets.append(helper.make_opsetid("", self.opset))
-        return helper.make_model(graph, opset_imports=opsets, functions=self.functions, ir_version=10)
+        return helper.make_model(
+            graph, opset_imports=opsets, functions=self.functions, ir_version=10
+        )
 
     def run(self, name):
         model = self.model([onnx.ValueInfoProto(name=name)]).SerializeToString()
@@ -92,11 +94,15 @@ def grow(g, kind, x, value):
 def make(seed, length, kinds):
     g, used = Graph(seed), []
     first = kinds[seed % len(kinds)]
-    g.opset = g.pick(*[opset for opset in [13, 14, 16, 17, 18, 19, 20, 21, 23] if opset >= first.opset])
+    g.opset = g.pick(
+        *[opset for opset in [13, 14, 16, 17, 18, 19, 20, 21, 23] if opset >= first.opset]
+    )
     value = g.normal(g.pick(1, 2), g.pick(2, 4, 6), g.pick(4, 5, 8), g.pick(6, 7, 8))
     x = g.input(value)
     for _ in range(20 * length):
-        kind = g.pick(*[it for it in kinds if it.opset <= g.opset and it.is_smooth]) if used else first
+        kind = (
+            g.pick(*[it for it in kinds if it.opset <= g.opset and it.is_smooth]) if used else first
+        )
         before = list(g.nodes), list(g.weights), list(g.functions), dict(g.feed)
         try:
             x, value = grow(g, kind, x, value)

@@ -42,13 +42,22 @@ def tokens(g, x, s, width=8):
 
 
 def bytes_of(g, dtype, *shape):
-    return g.rng.integers(-40 if dtype == np.int8 else 90, 40 if dtype == np.int8 else 160, shape).astype(dtype)
+    return g.rng.integers(
+        -40 if dtype == np.int8 else 90, 40 if dtype == np.int8 else 160, shape
+    ).astype(dtype)
 
 
 @kind()
 def activation(g, x, s):
-    newer = [op for op, opset in [("HardSwish", 14), ("Mish", 18), ("Gelu", 20)] if g.opset >= opset]
-    return g(g.pick("Relu", "Tanh", "Erf", "Sigmoid", "Softplus", "Elu", "Softmax", "LogSoftmax", *newer * 3), x)
+    newer = [
+        op for op, opset in [("HardSwish", 14), ("Mish", 18), ("Gelu", 20)] if g.opset >= opset
+    ]
+    return g(
+        g.pick(
+            "Relu", "Tanh", "Erf", "Sigmoid", "Softplus", "Elu", "Softmax", "LogSoftmax", *newer * 3
+        ),
+        x,
+    )
 
 
 @kind(20)
@@ -76,18 +85,25 @@ def deconvolution(g, x, s):
 def computed_kernel(g, x, s):
     groups, step = g.pick(1, 2), {g.pick("strides", "dilations"): g.pick([1, 1], [2, 1])}
     kernel, bias = g.input(g.normal(4, s[1] // groups, 2, 3) * 0.3), g.input(g.normal(4))
-    return g("Conv", x, g.pick(kernel, g.feed[kernel]), bias, group=groups, pads=[1, 0, 0, 2], **step)
+    return g(
+        "Conv", x, g.pick(kernel, g.feed[kernel]), bias, group=groups, pads=[1, 0, 0, 2], **step
+    )
 
 
 @kind()
 def pooling(g, x, s):
     op = g.pick("MaxPool", "AveragePool", "LpPool")
-    more = {"pads": g.pick([0] * 4, [1] * 4, [1, 0, 0, 1]), "strides": g.pick([1, 1], [2, 2], [3, 1])}
+    more = {
+        "pads": g.pick([0] * 4, [1] * 4, [1, 0, 0, 1]),
+        "strides": g.pick([1, 1], [2, 2], [3, 1]),
+    }
     if op == "MaxPool" or g.opset >= 19:
         more |= {"dilations": g.pick([1, 1], [2, 1]), "ceil_mode": g.pick(0, 1)}
     if op == "AveragePool":
         # ONNX and onnxruntime disagree on a dilated window that rounds up and counts its padding.
-        more["count_include_pad"] = g.pick(0, int(more.get("dilations") != [2, 1] or not more["ceil_mode"]))
+        more["count_include_pad"] = g.pick(
+            0, int(more.get("dilations") != [2, 1] or not more["ceil_mode"])
+        )
     return g(op, x, kernel_shape=g.pick([2, 2], [2, 3]), **more)
 
 
@@ -99,7 +115,12 @@ def reduction(g, x, s):
 
 @kind(18)
 def no_reduction(g, x, s):
-    return g(g.pick("ReduceMean", "ReduceSum"), x, *g.pick([], [np.zeros(0, np.int64)]), noop_with_empty_axes=1)
+    return g(
+        g.pick("ReduceMean", "ReduceSum"),
+        x,
+        *g.pick([], [np.zeros(0, np.int64)]),
+        noop_with_empty_axes=1,
+    )
 
 
 @kind()
@@ -121,7 +142,9 @@ def crop_to_other_axis(g, x, s):
 
 @kind()
 def slices(g, x, s):
-    return g.pick(lambda: g("Slice", x, [0, 1], [LAST, LAST]), lambda: g("Slice", x, [-1], [-LAST], [2], [-2]))()
+    return g.pick(
+        lambda: g("Slice", x, [0, 1], [LAST, LAST]), lambda: g("Slice", x, [-1], [-LAST], [2], [-2])
+    )()
 
 
 @kind()
@@ -132,7 +155,9 @@ def transposition(g, x, s):
 
 @kind()
 def unit_transposition(g, x, s):
-    return g("Transpose", g("Unsqueeze", x, [1, 3]), perm=g.pick([0, 3, 2, 1, 4, 5], [1, 0, 2, 4, 5, 3]))
+    return g(
+        "Transpose", g("Unsqueeze", x, [1, 3]), perm=g.pick([0, 3, 2, 1, 4, 5], [1, 0, 2, 4, 5, 3])
+    )
 
 
 @kind()
@@ -191,7 +216,9 @@ def integer_arithmetic(g, x, s):
     y = integers(g, x, to := g.pick(6, 7))
     number = np.int32 if to == 6 else np.int64
     rest = g("Mod", y, number(g.pick(7, -5)), fmod=g.pick(0, 1) if to == 6 else 0)
-    return g("Add", g("Mul", g("Sign", y), rest), g("Pow", g("Abs", g("Div", y, number(4))), number(2)))
+    return g(
+        "Add", g("Mul", g("Sign", y), rest), g("Pow", g("Abs", g("Div", y, number(4))), number(2))
+    )
 
 
 @kind(is_smooth=False)
@@ -231,7 +258,9 @@ def scatter_elements(g, x, s):
 @kind(may_vary=False)
 def overfull_scatter(g, x, s):
     shape = [*s[:3], s[3] + 3]
-    return g("ScatterElements", x, g.input(g.rng.integers(0, s[3], shape)), g.normal(*shape), axis=3)
+    return g(
+        "ScatterElements", x, g.input(g.rng.integers(0, s[3], shape)), g.normal(*shape), axis=3
+    )
 
 
 @kind(16)
@@ -254,11 +283,15 @@ def resize(g, x, s, **more):
         more["coordinate_transformation_mode"] = g.pick(*transforms, "align_corners")
         if g.opset >= 18 and g.pick(0, 1):
             policy = g.pick("stretch", "not_larger", "not_smaller")
-            return g("Resize", x, "", "", sizes, axes=[2, 3], keep_aspect_ratio_policy=policy, **more)
+            return g(
+                "Resize", x, "", "", sizes, axes=[2, 3], keep_aspect_ratio_policy=policy, **more
+            )
         sizes = g("Concat", g("Slice", g("Shape", x), [0], [2]), sizes, axis=0)
         return g("Resize", x, "", np.zeros(0, np.float32), sizes, **more)
     scales = np.float32([1, 1, g.pick(2, 0.5, 1.5), g.pick(3, 0.75)])
-    return g("Resize", x, "", scales, "", coordinate_transformation_mode=g.pick(*transforms), **more)
+    return g(
+        "Resize", x, "", scales, "", coordinate_transformation_mode=g.pick(*transforms), **more
+    )
 
 
 @kind()
@@ -268,12 +301,16 @@ def linear_resize(g, x, s):
 
 @kind()
 def cubic_resize(g, x, s):
-    return resize(g, x, s, mode="cubic", cubic_coeff_a=g.pick(-0.5, -0.75), exclude_outside=g.pick(0, 1))
+    return resize(
+        g, x, s, mode="cubic", cubic_coeff_a=g.pick(-0.5, -0.75), exclude_outside=g.pick(0, 1)
+    )
 
 
 @kind(18)
 def antialiased_resize(g, x, s):
-    return resize(g, x, s, mode=g.pick("linear", "cubic"), antialias=1, exclude_outside=g.pick(0, 1))
+    return resize(
+        g, x, s, mode=g.pick("linear", "cubic"), antialias=1, exclude_outside=g.pick(0, 1)
+    )
 
 
 @kind()
@@ -292,24 +329,44 @@ def scales_from_sizes(g, x, s):
 def sampling(g, *modes):
     mode = g.pick(*modes)
     mode = mode if g.opset >= 20 or mode == "nearest" else f"bi{mode}"
-    return {"mode": mode, "align_corners": g.pick(0, 1), "padding_mode": g.pick("zeros", "border", "reflection")}
+    return {
+        "mode": mode,
+        "align_corners": g.pick(0, 1),
+        "padding_mode": g.pick("zeros", "border", "reflection"),
+    }
 
 
 @kind(16)
 def grid_sample(g, x, s):
-    return g("GridSample", x, g.input(g.normal(s[0], 3, 5, 2)), **sampling(g, "linear", "nearest", "cubic"))
+    return g(
+        "GridSample",
+        x,
+        g.input(g.normal(s[0], 3, 5, 2)),
+        **sampling(g, "linear", "nearest", "cubic"),
+    )
 
 
 @kind(20)
 def volume_sample(g, x, s):
-    grid = g("AffineGrid", g.input(g.normal(s[0], 3, 4) * 0.5), [s[0], 1, 2, 3, 4], align_corners=g.pick(0, 1))
+    grid = g(
+        "AffineGrid",
+        g.input(g.normal(s[0], 3, 4) * 0.5),
+        [s[0], 1, 2, 3, 4],
+        align_corners=g.pick(0, 1),
+    )
     return g("GridSample", g("Unsqueeze", x, [1]), grid, **sampling(g, "linear", "nearest"))
 
 
 @kind(17)
 def layer_norm(g, x, s):
     axis = g.pick(-1, 2)
-    return g("LayerNormalization", x, g.normal(*s[axis:]), *[g.normal(*s[axis:])] * g.pick(0, 1), axis=axis)
+    return g(
+        "LayerNormalization",
+        x,
+        g.normal(*s[axis:]),
+        *[g.normal(*s[axis:])] * g.pick(0, 1),
+        axis=axis,
+    )
 
 
 @kind(21)
@@ -331,7 +388,15 @@ def rms_norm(g, x, s):
 def attention(g, x, s):
     keys = g.input(g.normal(s[0], g.pick(s[1], s[1] // 2, 1), 5, s[3]))
     mask = g.pick([], [g.normal(s[2], 5)], [np.tri(s[2], 5, 1, dtype=bool)])
-    return g("Attention", x, keys, g("Tanh", keys), *mask, is_causal=g.pick(0, 1), softcap=g.pick(0.0, 2.0))
+    return g(
+        "Attention",
+        x,
+        keys,
+        g("Tanh", keys),
+        *mask,
+        is_causal=g.pick(0, 1),
+        softcap=g.pick(0.0, 2.0),
+    )
 
 
 @kind(23)
@@ -340,7 +405,14 @@ def rotary(g, x, s):
     y = g("MatMul", x, g.normal(s[3], 8) * 0.4)
     half = g.pick(2, 4)
     tables = g.normal(9, half), g.normal(9, half)
-    return g("RotaryEmbedding", y, *tables, positions, interleaved=g.pick(0, 1), rotary_embedding_dim=2 * half)
+    return g(
+        "RotaryEmbedding",
+        y,
+        *tables,
+        positions,
+        interleaved=g.pick(0, 1),
+        rotary_embedding_dim=2 * half,
+    )
 
 
 @kind()
@@ -364,7 +436,9 @@ def outer_product(g, x, s):
 
 @kind()
 def dense(g, x, s):
-    return g("Gemm", g("Flatten", x, axis=3), g.normal(5, s[3]) * 0.4, transB=1, alpha=g.pick(1.0, 0.5))
+    return g(
+        "Gemm", g("Flatten", x, axis=3), g.normal(5, s[3]) * 0.4, transB=1, alpha=g.pick(1.0, 0.5)
+    )
 
 
 @kind()
@@ -380,7 +454,11 @@ def recurrent(g, x, s):
 @kind(may_vary=False)
 def sequence(g, x, s):
     parts = g("SplitToSequence", x, *g.pick([], [np.int64(2)], [[1, s[1] - 1]]), axis=1)
-    parts = g("SequenceInsert", g("SequenceErase", parts, np.int64(0)), g("Neg", g("SequenceAt", parts, np.int64(-1))))
+    parts = g(
+        "SequenceInsert",
+        g("SequenceErase", parts, np.int64(0)),
+        g("Neg", g("SequenceAt", parts, np.int64(-1))),
+    )
     return g("ConcatFromSequence", parts, axis=1)
 
 
@@ -397,7 +475,9 @@ def function(g, x, s):
 def condition(g, x, s):
     total = g("ReduceSum", x, keepdims=0)
     choice = g.pick(g("Greater", total, 0.0), g("Equal", length(g, x, 1), [s[1]]))
-    branches = [g.subgraph([], lambda inner=inner: [inner(g, x, s)]) for inner in [activation, reduction]]
+    branches = [
+        g.subgraph([], lambda inner=inner: [inner(g, x, s)]) for inner in [activation, reduction]
+    ]
     return g("If", choice, then_branch=branches[0], else_branch=branches[1])
 
 
@@ -406,7 +486,9 @@ def loop(g, x, s):
     trip, goes_on, state = g.name(), g.name(), g.name()
     kinds = [(trip, 7, []), (goes_on, 9, []), (state, 1, [None] * 4)]
     inputs = [helper.make_tensor_value_info(*it) for it in kinds]
-    body = g.subgraph(inputs, lambda: [g("Identity", goes_on), g("Add", activation(g, state, s), x)])
+    body = g.subgraph(
+        inputs, lambda: [g("Identity", goes_on), g("Add", activation(g, state, s), x)]
+    )
     return g("Loop", np.int64(3), np.array(True), x, body=body)
 
 
@@ -415,7 +497,9 @@ def quantized_pair(g, x, s):
     zero = g.pick(np.uint8(100), np.uint8(128), np.int8(0), np.int8(-20))
     y = g("DequantizeLinear", g("QuantizeLinear", x, 0.02, zero), 0.02, zero)
     scales = np.abs(g.normal(5)) * 0.01 + 0.001
-    weights = g("DequantizeLinear", bytes_of(g, np.int8, s[3], 5), scales, np.zeros(5, np.int8), axis=1)
+    weights = g(
+        "DequantizeLinear", bytes_of(g, np.int8, s[3], 5), scales, np.zeros(5, np.int8), axis=1
+    )
     return g("MatMul", y, weights)
 
 
@@ -433,7 +517,9 @@ def quantized_operator(g, x, s):
         lambda: g(g.pick("ms.QLinearSigmoid", "ms.QLinearLeakyRelu"), y, *step, *out),
         lambda: g("ms.QLinearConcat", *out, y, *step, y, *step, axis=1),
         lambda: g("ms.QLinearAveragePool", y, *step, *out, kernel_shape=[2, 2]),
-        lambda: g("ms.QGemm", g("Flatten", y, axis=3), *step, *columns, np.int32([9, -400, 7, 0]), *out),
+        lambda: g(
+            "ms.QGemm", g("Flatten", y, axis=3), *step, *columns, np.int32([9, -400, 7, 0]), *out
+        ),
     )()
     return g("DequantizeLinear", y, *out)
 
@@ -442,14 +528,26 @@ def quantized_operator(g, x, s):
 def integer_product(g, x, s):
     y, _, zero = g("DynamicQuantizeLinear", x, outputs=3)
     op, shape = g.pick(("ConvInteger", [3, s[1], 2, 2]), ("MatMulInteger", [s[3], 4]))
-    return g("Div", g("Cast", g(op, y, bytes_of(g, np.uint8, *shape), zero, np.uint8(125)), to=1), 999.0)
+    return g(
+        "Div", g("Cast", g(op, y, bytes_of(g, np.uint8, *shape), zero, np.uint8(125)), to=1), 999.0
+    )
 
 
 @kind()
 def packed_weights(g, x, s):
     packed, zeros = [g.rng.integers(0, 256, shape).astype(np.uint8) for shape in [(4, 2, 8), 4]]
     scales = np.abs(g.normal(8)) * 0.05
-    return g("ms.MatMulNBits", tokens(g, x, s, 32), packed, scales, g.pick("", zeros), K=32, N=4, bits=4, block_size=16)
+    return g(
+        "ms.MatMulNBits",
+        tokens(g, x, s, 32),
+        packed,
+        scales,
+        g.pick("", zeros),
+        K=32,
+        N=4,
+        bits=4,
+        block_size=16,
+    )
 
 
 @kind()
@@ -481,7 +579,10 @@ def fused_attention(g, x, s):
     y, count = tokens(g, x, s), s[1] * s[2]
     lengths = g.rng.integers(1, count, s[0]).astype(np.int32)
     mask = g.pick(None, lengths, (np.arange(count) < lengths[:, None]).astype(np.int32))
-    mask, more = "" if mask is None else g.input(mask), {"num_heads": 2, "unidirectional": g.pick(0, 1)}
+    mask, more = (
+        "" if mask is None else g.input(mask),
+        {"num_heads": 2, "unidirectional": g.pick(0, 1)},
+    )
     if g.pick(0, 1):
         return g("ms.Attention", y, g.normal(8, 24) * 0.3, g.normal(24), mask, **more)
     return g("ms.MultiHeadAttention", y, g("Tanh", y), g("Neg", y), g.normal(24), mask, **more)
