@@ -133,7 +133,9 @@ fn finish(
     }
     if can.is_some_and(|can| can.compiles_at_run_time) {
         model.protect_biases()?;
-        model.protect_reductions()?;
+        if !options.unlowered {
+            model.protect_reductions()?;
+        }
     }
     let mut seen = BTreeSet::new();
     notes.iter().filter(|note| seen.insert(*note)).for_each(|note| log::warn!("{note}"));

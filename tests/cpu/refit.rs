@@ -87,7 +87,7 @@ fn a_plan_from_before_lowering_is_refitted_unlowered() -> Outcome {
     assert_suits(&builder, &Plan::open(&path)?, &model);
     metadata["outline"]["lowered"] = true.into();
     std::fs::write(&beside, metadata.to_string())?;
-    assert_error(builder.refit(&Plan::open(&path)?, &model), &["its node"]);
+    assert_error(builder.refit(&Plan::open(&path)?, &model), &["lacks the plan's node"]);
     Ok(())
 }
 

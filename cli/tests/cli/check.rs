@@ -60,9 +60,10 @@ fn check_finds_a_fix_that_later_builds_take() -> Outcome {
     assert_eq!(json["fix"]["keep_fp32"], json!(["down", "up"]));
     let saved = fs::read(folder.path("gain.onnx.fix.json"))?;
     let fixed = format!("{LOUD} --cpu --with-fix gain.onnx.fix.json");
-    let again = folder.trt(&format!("{fixed} --fix"));
-    again.prints(&["Passed"]);
-    again.notes(&["2 nodes stay in FP32: 2 pinned"]);
+    folder
+        .trt(&format!("{fixed} --fix"))
+        .prints(&["Passed"])
+        .notes(&["2 nodes stay in FP32: 2 pinned"]);
     assert_eq!(fs::read(folder.path("gain.onnx.fix.json"))?, saved);
     folder.trt(&format!("{LOUD} --cpu --keep-fp32 up --keep-fp32 down")).prints(&["Passed"]);
     folder.trt("check gain.onnx --precision bf16 --data loud.npy --cpu").prints(&["Passed"]);

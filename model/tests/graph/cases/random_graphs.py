@@ -106,7 +106,7 @@ def make(seed, length, kinds):
         before = list(g.nodes), list(g.weights), list(g.functions), dict(g.feed)
         try:
             x, value = grow(g, kind, x, value)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - onnxruntime's errors have no other base
             g.nodes, g.weights, g.functions, g.feed = before
             failure = error
             continue
