@@ -74,7 +74,9 @@ fn check_finds_an_underflow_that_gives_zeros() -> Outcome {
         x = graph.op("Mul", [x, factor]);
     }
     graph.output("y", x);
-    let mut checked = Check::new(&fp16(), &graph.finish()?).on_cpu().run()?;
+    let model = graph.finish()?;
+    assert!(Check::new(&fp16(), &model).on_cpu().run()?.report().passed);
+    let mut checked = Check::new(&fp16().fp16_safeguards(false), &model).on_cpu().run()?;
     assert!(checked.report().to_string().contains("all zero"), "{}", checked.report());
     let found = checked.locate()?.unwrap();
     assert!(found.layer == "b" && matches!(found.cause, Cause::Underflow { .. }), "{found}");

@@ -20,6 +20,7 @@ pub fn trials() -> Vec<Trial> {
         for_each("half", |case| case.is("fp16"), is_right_in_fp16),
         for_each("small", |case| case.is_named("rt_detr.script"), keeps_tiny_values_in_fp32),
         for_each("batches", |case| case.is("exports"), takes_a_batch),
+        trials![the_engine_of_a_search_on_the_gpu_builds],
         trials![prisma_is_right_in_fp16_with_no_samples, a_parsed_model_gets_the_rules_of_fp16],
     ];
     each.into_iter().flatten().collect()
@@ -82,6 +83,13 @@ fn prisma_is_right_in_fp16_with_no_samples() -> Outcome {
     let inputs = vec![(model.inputs()[0].name().to_owned(), photo)];
     let expected = Reference::new(&model)?.run(borrowed(&inputs))?;
     assert_all_close("prisma", &in_fp16(&model, &inputs, true)?, &expected, FP16)
+}
+
+fn the_engine_of_a_search_on_the_gpu_builds() -> Outcome {
+    let (mut model, _) = trained::portrait()?;
+    assert!(!nvinfer::model::trial::Probes::attach(&mut model)?.is_empty());
+    assert_eq!(builder()?.build_plan(&model)?.metadata().unwrap().outputs().len(), 1);
+    Ok(())
 }
 
 fn a_parsed_model_gets_the_rules_of_fp16() -> Outcome {

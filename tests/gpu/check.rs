@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         check_pins_may_end_inside_a_dense_layer,
         check_rules_guard_squares_and_exponentials,
         check_samples_mend_prisma,
+        check_a_large_model_is_searched_on_the_gpu,
         check_openpose_in_fp16,
         check_bf16_has_the_range,
         check_blames_tf32,
@@ -122,6 +123,18 @@ fn check_rules_guard_squares_and_exponentials() -> Outcome {
     graph.output("shares", shares);
     let check = Check::new(&gpu_builder()?.precision(Precision::Fp16), &graph.finish()?);
     assert_eq!(passes(check.data(noise(&[8, 64], 1, 500.0)))?.len(), 7);
+    Ok(())
+}
+
+/// Its product takes 275 GFLOP, which is more than is left to the CPU.
+fn check_a_large_model_is_searched_on_the_gpu() -> Outcome {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DataType::F32, [32768, 2048]);
+    let weights = graph.constant("weights", Tensor::new([2048, 2048], vec![100_f32; 1 << 22])?);
+    let y = graph.op("MatMul", [x, weights]);
+    graph.output("y", y);
+    let plan = gpu_builder()?.precision(Precision::Fp16).build_plan(&graph.finish()?)?;
+    assert!(plan.metadata().unwrap().kept_in_fp32()[0].contains("in a trial run"));
     Ok(())
 }
 

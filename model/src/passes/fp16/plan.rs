@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::bounds::{Bounds, Hazard};
-use super::range::is_out_of_range;
+use super::range::{is_out_of_range, too_small};
 use super::{HalfOptions, KeepReason, uses};
 use crate::infer::Facts;
 use crate::onnx::{Graph, Node, Weight, ops};
@@ -38,6 +38,7 @@ pub(super) fn choose(graph: &Graph, facts: &Facts, options: &HalfOptions) -> Res
         measured: HashSet::new(),
         exact: shape_operands(graph),
         wide: HashSet::new(),
+        tiny: too_small(graph, &options.peaks),
         dequantized: HashSet::new(),
         half: HashSet::new(),
     };
@@ -99,6 +100,8 @@ struct Plan<'a> {
     exact: HashSet<&'a str>,
     /// They may be outside FP16's range.
     wide: HashSet<&'a str>,
+    /// FP16 would round them to nothing, and that would show.
+    tiny: HashSet<&'a str>,
     /// They are one over such a tensor, so a product with them is back in range.
     inverse: HashSet<&'a str>,
     dequantized: HashSet<&'a str>,
@@ -214,8 +217,7 @@ impl<'a> Plan<'a> {
             if peak > HalfOptions::NEAR_LIMIT {
                 return Some(KeepReason::NearLimit { tensor: name.to_owned(), peak });
             }
-            (peak > 0.0 && peak < HalfOptions::NEAR_ZERO)
-                .then(|| KeepReason::NearZero { tensor: name.to_owned(), peak })
+            self.tiny.contains(name).then(|| KeepReason::NearZero { tensor: name.to_owned(), peak })
         })
     }
 

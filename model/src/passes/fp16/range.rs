@@ -1,6 +1,9 @@
-//! Which weights FP16 cannot hold.
+//! Which weights and tensors FP16 cannot hold.
 
-use crate::onnx::{Node, Weight};
+use std::collections::{BTreeMap, HashSet};
+
+use super::HalfOptions;
+use crate::onnx::{Graph, Node, Weight};
 use crate::{Result, f16};
 
 /// Exporters write the largest `f32` for "no bound".
@@ -28,4 +31,23 @@ pub(super) fn is_out_of_range(node: &Node, input: usize, weight: &Weight) -> Res
         ("Add" | "Sub", _) if data.len() > size_of::<f32>() => false,
         _ => largest > 0.0 && largest < f16::MIN_POSITIVE.to_f32(),
     })
+}
+
+/// The tensors whose `peaks` are near zero, unless they only end up added to something larger.
+pub(super) fn too_small<'a>(graph: &'a Graph, peaks: &BTreeMap<String, f32>) -> HashSet<&'a str> {
+    let is_tiny =
+        |name: &str| peaks.get(name).is_some_and(|&it| it > 0.0 && it < HalfOptions::NEAR_ZERO);
+    let outputs = graph.outputs.iter().map(|output| &*output.name);
+    let mut tiny: HashSet<&str> = outputs.filter(|name| is_tiny(name)).collect();
+    for node in graph.nodes.iter().rev() {
+        let adds = match node.standard_op() {
+            "Conv" | "ConvTranspose" | "Gemm" => node.input(2).is_some(),
+            op => matches!(op, "Add" | "Sub" | "Sum"),
+        };
+        let shows = |name: &String| if is_tiny(name) { tiny.contains(&**name) } else { !adds };
+        if node.outputs.iter().any(shows) {
+            tiny.extend(node.reads().into_iter().filter(|name| is_tiny(name)));
+        }
+    }
+    tiny
 }
