@@ -30,16 +30,13 @@ fn seconds(source: &Model) -> Outcome<f64> {
 }
 
 fn main() -> Outcome {
-    let (models, mut best) = ([chain(2_000)?, chain(20_000)?], [f64::INFINITY; 2]);
+    let (small, large, mut ratios) = (chain(2_000)?, chain(20_000)?, Vec::new());
     for _ in 0..ROUNDS {
-        for (model, best) in models.iter().zip(&mut best) {
-            *best = best.min(seconds(model)?);
-        }
+        // Ten short runs last as long as the long one, so a busy machine slows both alike.
+        let mean = (0..10).map(|_| seconds(&small)).sum::<Outcome<f64>>()? / 10.0;
+        ratios.push(seconds(&large)? / mean);
     }
-    let [small, large] = best;
-    println!(
-        "2,000 nodes: {small:.3} s; 20,000: {large:.3} s; ratio {:.1} (at most 15)",
-        large / small
-    );
+    ratios.sort_by(f64::total_cmp);
+    println!("20,000 nodes / 2,000: {:.1} (at most 15), of {ratios:.1?}", ratios[ROUNDS / 2]);
     Ok(())
 }

@@ -12,10 +12,11 @@ const BINARIES: [&str; 2] = ["--test=library", "--test=cpu"];
 /// Each kind of object and of callback, in few builds.
 const QUICK: [&str; 4] = ["safety_", "calls_reach_", "a_parsed_network_", "bad_layers_"];
 
-const LEFT_OUT: [&str; 4] = [
+const LEFT_OUT: [&str; 5] = [
     // These are slow, and make no call that others do not.
     "deploy_file_builds_",
     "every_uff_operation_",
+    "export_",
     // This unloads a copy of TensorRT, which loses its globals, and the next leaks tables on purpose.
     "a_second_library_of_",
     "a_table_that_does_not_hold_",

@@ -29,7 +29,7 @@ const SCALE_STEPS: f32 = 127.0;
 
 type Choose = dyn Fn(&str, &str) -> bool + Send + Sync;
 
-/// What the user said of it.
+/// What the user asked to keep in FP32, and how to find more.
 #[derive(Clone, Default)]
 pub(super) struct Wishes {
     pub names: BTreeSet<String>,
