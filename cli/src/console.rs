@@ -84,7 +84,7 @@ pub fn note_line(line: fmt::Arguments) {
     }
 }
 
-pub fn is_verbose() -> bool {
+fn is_verbose() -> bool {
     log::max_level() >= LevelFilter::Debug
 }
 

@@ -17,12 +17,12 @@ pub(super) struct Prepared {
     pub kept: Vec<KeptNode>,
 }
 
-/// Who is to read a prepared model.
+/// The ONNX parser that a model is prepared for.
 #[derive(Clone, Copy)]
 pub(super) enum Reader {
     /// The TensorRT that builds it now.
     Loaded(TensorRt),
-    /// Some other, which is told nothing by flags.
+    /// The target of `convert`. It gets no builder flags, so the precision is written into the model.
     Other(Target),
 }
 

@@ -30,6 +30,10 @@ pub(crate) fn is_reduction(op: &str) -> bool {
     op.starts_with("Reduce")
 }
 
+pub(crate) fn is_softmax(op: &str) -> bool {
+    matches!(op, "LogSoftmax" | "Softmax")
+}
+
 /// Keeps the elements in their order, under another shape.
 pub(crate) fn is_reshape(op: &str) -> bool {
     matches!(op, "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze")

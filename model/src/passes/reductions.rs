@@ -8,7 +8,8 @@ use std::collections::{HashMap, HashSet};
 use super::editor::{Editor, names_of};
 use crate::infer::{Facts, Num};
 use crate::names::Names;
-use crate::onnx::{Graph, Node, ops};
+use crate::onnx::ops::{self, is_reduction, is_softmax};
+use crate::onnx::{Graph, Node};
 use crate::{Model, Result, Tensor};
 
 const MOST_UNROLLED: i64 = 6;
@@ -56,10 +57,6 @@ fn protect(graph: &mut Graph, names: &mut Names, outer: Option<&Facts>, opset: u
     }
 }
 
-fn is_softmax(op: &str) -> bool {
-    matches!(op, "LogSoftmax" | "Softmax")
-}
-
 /// Whether it reduces from two to six floats. A softmax of dynamic length may.
 fn is_short(facts: &Facts, node: &Node) -> bool {
     let (op, site) = (node.standard_op(), facts.site(node));
@@ -68,7 +65,7 @@ fn is_short(facts: &Facts, node: &Node) -> bool {
         let shape = site.shape(0).ok()?;
         Num::product(&Vec::from_iter(axes.into_iter().map(|axis| shape[axis].clone()))).int()
     };
-    (is_softmax(op) || op.starts_with("Reduce"))
+    (is_softmax(op) || is_reduction(op))
         && site.input(0).data_type.is_float()
         && count().map_or(is_softmax(op), |count| (2..=MOST_UNROLLED).contains(&count))
 }
@@ -81,9 +78,7 @@ fn joined_and_reduced(nodes: &[Node], weights: &HashSet<String>) -> HashSet<Stri
         let passes = ops::is_unary(op) || ops::is_broadcast(op) || op == "Cast";
         let joins = || node.inputs.iter().filter(|name| !weights.contains(*name)).count() > 1;
         let state = match node.outputs.first().and_then(|name| is_joined.get(name)) {
-            _ if is_softmax(op) || op.starts_with("Reduce") || op.ends_with("Normalization") => {
-                false
-            }
+            _ if is_softmax(op) || is_reduction(op) || op.ends_with("Normalization") => false,
             Some(&later) if passes => later || joins(),
             _ => continue,
         };

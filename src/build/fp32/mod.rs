@@ -39,7 +39,7 @@ pub(super) struct Wishes {
     pub samples: Option<Calibration>,
     /// Whether the rules by use and the search for overflow are off.
     pub unguarded: bool,
-    /// Whether the search alone is, for a network that is defined only to make a key.
+    /// Skips only the search: set while a definition is traced for its cache key.
     pub no_search: bool,
 }
 
@@ -195,7 +195,7 @@ pub(super) fn half_options(
     Ok(Some(pinned.into_iter().fold(half, HalfOptions::keep)))
 }
 
-/// The FP32 nodes of a model that has FP16 too. The builder's flag for that would reach them all.
+/// Pins the FP32 nodes of a mixed FP16/FP32 model, which the builder's FP16 flag would otherwise round.
 fn own_fp32(model: &mut Model, options: &Options, reader: Reader) -> Result<Vec<KeptNode>> {
     let all = layers::nodes(model).filter(|(_, operation)| *operation != "Constant");
     let pinned = all.map(|(name, _)| name).fold(HalfOptions::fp16(), HalfOptions::keep);

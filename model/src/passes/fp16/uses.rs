@@ -149,7 +149,7 @@ impl<'a> Uses<'a> {
         }
         let mut scores = HashSet::new();
         for node in self.graph.nodes.iter().rev() {
-            if is_softmax(node) || passes(node) && writes_any(node, &scores) {
+            if ops::is_softmax(node.standard_op()) || passes(node) && writes_any(node, &scores) {
                 scores.extend(node.inputs.iter().map(String::as_str));
             }
         }
@@ -159,12 +159,17 @@ impl<'a> Uses<'a> {
             let is_on_the_way = writes_any(node, &scores) && passes(node);
             let adds = node.op == "Add" && masks().count() == 1 && !writes_any(node, &raw);
             if is_on_the_way && adds
-                || (is_on_the_way || is_softmax(node)) && reads_any(node, &masked)
+                || (is_on_the_way || ops::is_softmax(node.standard_op()))
+                    && reads_any(node, &masked)
             {
                 self.keep_sources(masks(), &KeepReason::Mask, |_| true);
                 self.kept.entry(index).or_insert(KeepReason::Mask);
-                masked
-                    .extend(node.outputs.iter().map(String::as_str).filter(|_| !is_softmax(node)));
+                masked.extend(
+                    node.outputs
+                        .iter()
+                        .map(String::as_str)
+                        .filter(|_| !ops::is_softmax(node.standard_op())),
+                );
             }
         }
     }
@@ -214,10 +219,6 @@ impl<'a> Uses<'a> {
             }
         }
     }
-}
-
-fn is_softmax(node: &Node) -> bool {
-    matches!(node.standard_op(), "LogSoftmax" | "Softmax")
 }
 
 fn reads_any(node: &Node, tensors: &HashSet<&str>) -> bool {

@@ -3,6 +3,7 @@
 use super::affine::Affine;
 use super::deconvolution::{Axis, Deconvolution};
 use super::sweep::View;
+use crate::onnx::ops;
 use crate::onnx::{Graph, Node};
 use crate::passes::interface::describe;
 use crate::passes::order::prune;
@@ -103,7 +104,7 @@ fn upsampling<'a>(view: &View<'a>, scores: &str) -> Option<(&'a str, [Stretch; 2
             }
             op => {
                 let axis = view.facts.site(node).axis(-1).ok();
-                let keeps_order = matches!(op, "Softmax" | "LogSoftmax") && axis == Some(1);
+                let keeps_order = ops::is_softmax(op) && axis == Some(1);
                 if !(keeps_order && ranked || matches!(op, "Identity" | "Slice")) {
                     return None;
                 }
