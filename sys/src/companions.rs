@@ -9,13 +9,24 @@ use std::sync::atomic::AtomicBool;
 use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
 
 use crate::{Delete, Edition, ICaffeParser, ILogger, INetworkDefinition, IParser, IUffParser};
-use crate::{Library, LoadError, Method, Owned, Result, plugin, search};
+use crate::{
+    Library, LoadError, Method, Owned, Result, Table, VtableCheck, plugin, search, vtables,
+};
 
 /// A loaded file, with errors that name it.
 pub(crate) struct SharedObject {
     path: PathBuf,
     handle: unix::Library,
+    raw: Handle,
 }
+
+/// What `dlopen` returned.
+struct Handle(*mut c_void);
+
+// SAFETY: the system's loader takes a handle from any thread.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
 
 fn refused(path: &Path, error: &libloading::Error) -> LoadError {
     let reason = error.source().map_or_else(|| error.to_string(), ToString::to_string);
@@ -34,13 +45,35 @@ impl SharedObject {
     pub unsafe fn open_with(path: PathBuf, flags: c_int) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the file.
         match unsafe { unix::Library::open(Some(&path), flags) } {
-            Ok(handle) => Ok(SharedObject { path, handle }),
+            Ok(handle) => {
+                let raw = handle.into_raw();
+                // SAFETY: the handle is the one that was just given up.
+                let handle = unsafe { unix::Library::from_raw(raw) };
+                Ok(SharedObject { path, handle, raw: Handle(raw) })
+            }
             Err(error) => Err(refused(&path, &error)),
         }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The address of its dynamic section, which is unique among the loaded files.
+    pub fn dynamic_section(&self) -> Option<usize> {
+        /// The start of `link_map`.
+        #[repr(C)]
+        struct LinkMap {
+            base: usize,
+            name: *const c_void,
+            dynamic: usize,
+        }
+        let mut map: *const LinkMap = std::ptr::null();
+        // SAFETY: the handle is live, and `map` is a place for a pointer to what it owns.
+        unsafe {
+            let status = libc::dlinfo(self.raw.0, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
+            map.as_ref().filter(|_| status == 0).map(|map| map.dynamic)
+        }
     }
 
     /// # Safety
@@ -70,24 +103,26 @@ impl Library {
         search::children(&self.folder(), &name).pop().unwrap_or_else(|| name.into())
     }
 
-    fn companion<'a>(&self, cell: &'a Lazy, stem: &str) -> Result<&'a SharedObject, LoadError> {
-        let open = || SharedObject::open(self.companion_path(stem));
-        cell.get_or_init(open).as_ref().map_err(LoadError::clone)
-    }
-
     pub(crate) fn plugin_library(&self) -> Result<&SharedObject, LoadError> {
-        self.companion(&self.companions.plugins, plugin::STOCK)
+        let open = || SharedObject::open(self.companion_path(plugin::STOCK));
+        self.companions.plugins.get_or_init(open).as_ref().map_err(LoadError::clone)
     }
 
+    /// Opens the library `stem`, which implements `class`, and checks it against the table.
     fn parser_library<'a>(
         &self,
         cell: &'a Lazy,
         stem: &str,
+        class: &str,
     ) -> Result<&'a SharedObject, LoadError> {
         // A parser may link the plugins without knowing their folder. It cannot tell why they
         // failed to load.
         let stock = (self.version().edition == Edition::Standard).then(|| self.plugin_library());
-        match (self.companion(cell, stem), stock) {
+        let open = || {
+            let object = SharedObject::open(self.companion_path(stem))?;
+            vtables::verify(&object, self.table(), self.version(), class).map(|()| object)
+        };
+        match (cell.get_or_init(open).as_ref().map_err(LoadError::clone), stock) {
             (Err(LoadError::Open { reason, .. }), Some(Err(cause)))
                 if reason.contains(plugin::STOCK) =>
             {
@@ -95,6 +130,33 @@ impl Library {
             }
             (parser, _) => parser,
         }
+    }
+
+    fn onnx_library(&self) -> Result<&SharedObject, LoadError> {
+        let stem = match self.version().edition {
+            Edition::Standard => "libnvonnxparser",
+            Edition::Rtx => "libtensorrt_onnxparser_rtx",
+        };
+        self.parser_library(&self.companions.onnx, stem, "IParser")
+    }
+
+    fn legacy_library(&self) -> Result<&SharedObject, LoadError> {
+        self.parser_library(&self.companions.legacy_parsers, "libnvparsers", "ICaffeParser")
+    }
+
+    /// Compares each class of `table` with its vtable in this library or in one of its parsers,
+    /// which this loads. Classes that none of them implements are left out.
+    ///
+    /// Loading has already made this check with the library's own table.
+    pub fn check_vtables(&self, table: &Table) -> Result<Vec<VtableCheck>, LoadError> {
+        let mut objects = vec![self.object];
+        if !self.is_lean() {
+            objects.push(self.onnx_library()?);
+            if self.has(Method::ICaffeParser_parse) {
+                objects.push(self.legacy_library()?);
+            }
+        }
+        Ok(objects.into_iter().flat_map(|object| vtables::check(object, table)).collect())
     }
 
     /// `nvonnxparser::createParser`.
@@ -108,11 +170,7 @@ impl Library {
     ) -> Result<Owned<IParser>> {
         type Factory =
             unsafe extern "C" fn(*mut INetworkDefinition, *mut ILogger, i32) -> *mut c_void;
-        let stem = match self.version().edition {
-            Edition::Standard => "libnvonnxparser",
-            Edition::Rtx => "libtensorrt_onnxparser_rtx",
-        };
-        let object = self.parser_library(&self.companions.onnx, stem)?;
+        let object = self.onnx_library()?;
         // From 10 on the parser leaves this to its caller. Most models need none of them.
         let _ = self.register_stock_plugins();
         // SAFETY: these are the functions' signatures, and the factory returns null or a parser.
@@ -136,7 +194,7 @@ impl Library {
 
     fn legacy_parser<T: Delete>(&'static self, parse: Method, factory: &str) -> Result<Owned<T>> {
         self.entry(parse)?;
-        let object = self.parser_library(&self.companions.legacy_parsers, "libnvparsers")?;
+        let object = self.legacy_library()?;
         // SAFETY: both factories have this signature, and return null or a new `T`.
         unsafe {
             let parser = object.symbol::<unsafe extern "C" fn() -> *mut c_void>(factory)?();
@@ -147,7 +205,9 @@ impl Library {
     /// Whether a CUDA library that TensorRT opens by `name` would load. `package` is its
     /// folder in NVIDIA's wheels.
     pub(crate) fn can_load(&self, package: &str, name: &str) -> bool {
-        let folders = [self.folder(), self.folder().join("../nvidia").join(package).join("lib")];
+        // The wheels for CUDA 13 share one folder.
+        let wheel = |package| self.folder().join("../nvidia").join(package).join("lib");
+        let folders = [self.folder(), wheel(package), wheel("cu13")];
         folders.iter().any(|folder| folder.join(name).exists())
             // Kept loaded: TensorRT is about to open it too.
             || SharedObject::open(name.into()).map(std::mem::forget).is_ok()

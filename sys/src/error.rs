@@ -84,6 +84,21 @@ pub enum LoadError {
         /// The file.
         path: PathBuf,
     },
+    /// The library's classes are not as the table of its version says, so a call could go astray.
+    #[error(
+        "{} is not laid out as the headers of TensorRT {table} are: {reason}; please report this, \
+         with the output of `trt doctor`",
+        path.display()
+    )]
+    #[non_exhaustive]
+    Mismatch {
+        /// The file.
+        path: PathBuf,
+        /// The table's name.
+        table: String,
+        /// What differs.
+        reason: String,
+    },
     /// There is no table for the library's version.
     #[error("{} is TensorRT {found}, and this nvinfer knows {known}", path.display())]
     #[non_exhaustive]
@@ -95,6 +110,13 @@ pub enum LoadError {
         /// The versions that can be loaded.
         known: String,
     },
+}
+
+impl LoadError {
+    /// Whether the search found a library, and had to refuse it.
+    pub fn found_a_library(&self) -> bool {
+        !matches!(self, LoadError::NotFound { rejected, .. } if rejected.is_empty())
+    }
 }
 
 fn not_found(searched: &[(PathBuf, &str)], rejected: &[LoadError]) -> String {

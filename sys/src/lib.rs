@@ -28,10 +28,12 @@ mod logger;
 mod owned;
 pub mod plugin;
 pub mod portable;
+mod run_path;
 mod search;
 mod table;
 mod types;
 mod version;
+mod vtables;
 mod watch;
 
 pub use api::*;
@@ -44,6 +46,7 @@ pub use table::Table;
 pub use types::{Dims32, Dims64, MAX_DIMS, Permutation, Weights};
 pub use types::{DimsExprs, InterfaceInfo, PluginField, PluginFieldCollection, PluginTensorDesc};
 pub use version::{Edition, Version};
+pub use vtables::VtableCheck;
 pub use watch::{hold_panic, watch, watch_hiding_errors, watch_quietly, watch_this_thread};
 
 mod sealed {

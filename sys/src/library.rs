@@ -10,7 +10,7 @@ use crate::companions::{Companions, SharedObject};
 use crate::search::{self, Place};
 use crate::types::Entry;
 use crate::{Callback, Delete, Error, IBuilder, ICudaEngine, ILogger, IRefitter, IRuntime};
-use crate::{LoadError, Method, Owned, Result, Table, Version, logger};
+use crate::{LoadError, Method, Owned, Result, Table, Version, logger, run_path, vtables};
 
 /// A loaded TensorRT with the table of its version.
 ///
@@ -24,6 +24,7 @@ pub struct Library {
     entries: Vec<Option<Entry>>,
     logger: OnceLock<Callback<ILogger, &'static Table<'static>>>,
     pub(crate) companions: Companions,
+    passed_over: OnceLock<Vec<LoadError>>,
 }
 
 static LOADED: Mutex<Vec<&'static Library>> = Mutex::new(Vec::new());
@@ -32,7 +33,8 @@ impl Library {
     /// Loads the first usable TensorRT of the machine.
     ///
     /// If `TENSORRT_LIB_DIR` is set, that is the only place. Otherwise they are `LD_LIBRARY_PATH`,
-    /// the system's and JetPack's folders, pip's, and [`setup_dir`](crate::setup_dir).
+    /// the system's and JetPack's folders, pip's, and [`setup_dir`](crate::setup_dir). Each library
+    /// that is refused on the way is logged as a warning, and kept in [`Library::passed_over`].
     pub fn find() -> Result<&'static Library, LoadError> {
         Library::search(search::places())
     }
@@ -51,7 +53,14 @@ impl Library {
         let mut rejected = Vec::new();
         for file in search::candidates(&searched) {
             match Library::open_file(&file) {
-                Ok(library) => return Ok(library),
+                Ok(library) => {
+                    if !rejected.is_empty() && library.passed_over.set(rejected).is_ok() {
+                        for error in library.passed_over() {
+                            log::warn!("{error}; using {library:?} instead");
+                        }
+                    }
+                    return Ok(library);
+                }
                 Err(error) => rejected.push(error),
             }
         }
@@ -71,7 +80,7 @@ impl Library {
         }
 
         let path = std::path::absolute(file).map_err(|error| refuse(error.to_string()))?;
-        let object = SharedObject::open(path)?;
+        let object = run_path::open(path)?;
         // SAFETY: every TensorRT declares the function so.
         let number =
             unsafe { object.symbol::<unsafe extern "C" fn() -> i32>("getInferLibVersion")?() };
@@ -83,8 +92,7 @@ impl Library {
         })?;
         // The parsers find the main library by a name that holds the major version alone.
         let same_name = |other: &Library| {
-            (other.version.edition, other.version.major, other.is_lean())
-                == (edition, version.major, search::is_lean(file))
+            other.version.same_major(version) && other.is_lean() == search::is_lean(file)
         };
         if let Some(other) = loaded.iter().find(|other| same_name(other)) {
             return Err(refuse(format!(
@@ -92,6 +100,7 @@ impl Library {
                 other.path().display()
             )));
         }
+        vtables::verify(&object, table, version, "VRuntime")?;
         let library = Library::leak(Box::leak(Box::new(object)), version, number, table);
         loaded.push(library);
         Ok(library)
@@ -104,8 +113,10 @@ impl Library {
         table: &'static Table<'static>,
     ) -> &'static Library {
         let entries = LISTINGS.iter().map(|method| table.entry(method)).collect();
-        let (logger, companions) = Default::default();
-        Box::leak(Box::new(Library { object, version, number, table, entries, logger, companions }))
+        let (logger, companions, passed_over) = Default::default();
+        let library =
+            Library { object, version, number, table, entries, logger, companions, passed_over };
+        Box::leak(Box::new(library))
     }
 
     /// This library driven through an older version's table, so that it can do only what that
@@ -122,6 +133,11 @@ impl Library {
     /// The file that was loaded.
     pub fn path(&self) -> &Path {
         self.object.path()
+    }
+
+    /// Why each library was refused that the search met before this one.
+    pub fn passed_over(&self) -> &[LoadError] {
+        self.passed_over.get().map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn folder(&self) -> PathBuf {

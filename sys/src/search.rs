@@ -66,11 +66,18 @@ pub(crate) fn places() -> Vec<Place> {
     places
 }
 
+fn default_folders() -> [PathBuf; 3] {
+    [format!("/usr/lib/{ARCH}-linux-gnu").into(), "/usr/lib64".into(), "/usr/lib".into()]
+}
+
+/// Whether the system's loader looks in `folder` with no cache and no variable.
+pub(crate) fn is_searched_by_default(folder: &Path) -> bool {
+    fs::canonicalize(folder).is_ok_and(|folder| default_folders().contains(&folder))
+}
+
 fn system_folders() -> Vec<PathBuf> {
-    let mut folders = vec![PathBuf::from(format!("/usr/lib/{ARCH}-linux-gnu"))];
-    folders.extend(
-        ["/usr/lib64", "/usr/lib", "/usr/local/lib", "/usr/local/cuda/lib64"].map(Into::into),
-    );
+    let mut folders = default_folders().to_vec();
+    folders.extend(["/usr/local/lib", "/usr/local/cuda/lib64"].map(Into::into));
     for file in children(Path::new("/etc/ld.so.conf.d"), "") {
         let text = fs::read_to_string(file).unwrap_or_default();
         let listed = text.lines().map(|line| PathBuf::from(line.trim()));

@@ -82,9 +82,19 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// The mangled name of each class that the library implements, with its number of slots.
+    pub(crate) fn vtables(&self) -> impl Iterator<Item = (&'a str, usize)> {
+        let lengths = self.facts.iter();
+        lengths.filter_map(|(key, text)| Some((key.strip_prefix("vtable ")?, text.parse().ok()?)))
+    }
+
     /// What this table states that is not so in `other`. If nothing, it can drive that version.
     pub fn conflicts(&self, other: &Table) -> Vec<&'a str> {
-        let differs = |key: &&str| self.text(key).is_some_and(|ours| other.text(key) != Some(ours));
+        let differs = |key: &&str| match key.starts_with("vtable ") {
+            // A class may gain methods at its end.
+            true => other.number::<usize>(key) < self.number(key),
+            false => self.text(key).is_some_and(|ours| other.text(key) != Some(ours)),
+        };
         self.facts.keys().copied().filter(differs).collect()
     }
 }
@@ -113,23 +123,23 @@ impl Table<'static> {
 
     /// The table that drives `version`.
     ///
-    /// That is its own, or else the nearest older one, provided that all it states still holds in
-    /// the next newer one of the same major version. RTX reorders its methods between minor
-    /// versions, so it always needs its own.
+    /// That is its own, or else the nearest older one of its major version. RTX reorders its
+    /// methods between minor versions, so it always needs its own.
     pub fn for_version(version: Version) -> Option<&'static Table<'static>> {
         let all = Table::all();
         if let Some(exact) = all.iter().find(|table| table.is_exact && table.version == version) {
             return Some(exact);
         }
         let version = version.series();
-        let index = all.iter().rposition(|table| table.version <= version)?;
-        let older = &all[index];
-        let bracketed = |newer: &Table| {
-            newer.version.edition == Edition::Standard
-                && newer.version.major == older.version.major
-                && older.conflicts(newer).is_empty()
-        };
-        (older.version == version || all.get(index + 1).is_some_and(bracketed)).then_some(older)
+        let older = all.iter().rfind(|table| table.version <= version)?;
+        let holds = version.edition == Edition::Standard && older.version.same_major(version);
+        (older.version == version || holds).then_some(older)
+    }
+
+    /// Whether `version` came after every table of its major version.
+    pub(crate) fn predate(version: Version) -> bool {
+        let mut same = Table::all().iter().filter(|table| table.version.same_major(version));
+        same.all(|table| table.version < version.series())
     }
 
     /// Names the versions whose table passes `test`, like `8.2 to 10.16, RTX 1.7`.
@@ -191,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn versions_get_their_own_table_or_a_proven_older_one() {
+    fn versions_get_their_own_table_or_an_older_one() {
         let chosen = |version| table(version).map(Table::name);
         for (version, series) in [
             ("8.2.1", "8.2"),
@@ -199,19 +209,23 @@ mod tests {
             ("8.5.2", "8.5"),
             ("8.6.0", "8.6.0"),
             ("8.6.2", "8.6"),
-            ("10.1.0", "10.0"),
-            ("10.7.0", "10.3"),
-            ("10.15.1", "10.13"),
+            ("10.2.0", "10.1"),
+            ("10.6.0", "10.3"),
+            ("10.8.0", "10.8"),
+            ("10.10.0", "10.9"),
+            ("10.17.0", "10.16"),
+            ("11.3.0", "11.0"),
             ("11.4.0", "11.4"),
+            ("11.5.0", "11.4"),
             ("RTX 1.6.1", "RTX 1.6"),
         ] {
             assert_eq!(chosen(version).as_deref(), Some(series), "{version}");
         }
-        for unknown in
-            ["7.2.3", "8.0.1", "8.7.0", "10.17.0", "11.5.0", "12.0.0", "RTX 1.2", "RTX 1.8"]
-        {
+        for unknown in ["7.2.3", "8.0.1", "12.0.0", "RTX 1.2", "RTX 1.8"] {
             assert_eq!(chosen(unknown), None, "{unknown}");
         }
+        let is_newer = |version: &str| Table::predate(version.parse().unwrap());
+        assert_eq!(["11.3.0", "11.4.1", "11.5.0"].map(is_newer), [false, false, true]);
     }
 
     #[test]
@@ -228,8 +242,29 @@ mod tests {
         assert_eq!(value("10.3", "NetworkDefinitionCreationFlag::kSTRONGLY_TYPED"), Some(1));
         assert_eq!(value("11.4", "NetworkDefinitionCreationFlag::kSTRONGLY_TYPED"), Some(0));
         assert_eq!(value("11.4", "BuilderFlag::kFP16"), None);
+        let same_gpus = "HardwareCompatibilityLevel::kSAME_COMPUTE_CAPABILITY";
+        assert_eq!(
+            ["10.8", "10.9", "10.12"].map(|it| value(it, same_gpus)),
+            [None, Some(2), Some(2)]
+        );
         assert_eq!(table("8.2").unwrap().enumerator("DataType", 1), Some("kHALF"));
         assert_eq!(table("8.2").unwrap().enumerator("DataType", 99), None);
+    }
+
+    #[test]
+    fn the_methods_that_10_8_moved_have_their_own_slots_there() {
+        let slot = |version| {
+            let method = Method::INetworkDefinition_addQuantizeV2.listing();
+            table(version).unwrap().entry(method).unwrap().slot
+        };
+        assert_eq!(["10.7", "10.8", "10.9"].map(slot), [66, 67, 66]);
+    }
+
+    #[test]
+    fn tensorrt_8_deletes_its_parser_through_one_slot() {
+        for version in ["8.2", "8.5", "8.6.0", "8.6.1"] {
+            assert_eq!(table(version).unwrap().number("delete IParser"), Some(5), "{version}");
+        }
     }
 
     #[test]

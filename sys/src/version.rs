@@ -44,6 +44,11 @@ impl Version {
         Version { patch: 0, ..self }
     }
 
+    /// Whether both are of one edition and major version.
+    pub(crate) fn same_major(self, other: Version) -> bool {
+        (self.edition, self.major) == (other.edition, other.major)
+    }
+
     /// The name of the series: `8.5` or `RTX 1.6`.
     pub(crate) fn series_name(self) -> String {
         let edition = if self.edition == Edition::Rtx { "RTX " } else { "" };

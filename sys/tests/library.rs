@@ -14,6 +14,9 @@ nvinfer_testkit::main![
     a_refusal_comes_with_tensorrts_message,
     a_missing_method_names_the_versions_that_have_it,
     a_table_that_does_not_hold_cannot_drive_a_library,
+    the_vtables_are_as_long_as_the_table_says,
+    the_vtables_tell_another_versions_table,
+    a_refused_library_is_reported_beside_the_one_that_loads,
 ];
 
 fn library() -> Outcome<&'static Library> {
@@ -118,5 +121,36 @@ fn a_table_that_does_not_hold_cannot_drive_a_library() -> Outcome {
     let empty = Box::leak(Box::new(Table::parse("version RTX 1.6").unwrap()));
     assert!(rtx()?.restricted_to(empty).is_none());
     assert!(rtx()?.restricted_to(rtx()?.table()).is_some());
+    Ok(())
+}
+
+fn the_vtables_are_as_long_as_the_table_says() -> Outcome {
+    let trt = rtx()?;
+    let checks = trt.check_vtables(trt.table())?;
+    assert!(checks.iter().all(|check| check.holds()), "{checks:?}");
+    for class in ["VRuntime", "VBuilder", "VExecutionContext", "VLayer", "VSliceLayer", "IParser"] {
+        assert!(checks.iter().any(|check| check.class == class), "{class} not in {checks:?}");
+    }
+    let engine = checks.iter().find(|check| check.class == "VCudaEngine").unwrap();
+    // NVIDIA's class adds one method of its own.
+    assert_eq!(engine.in_library, engine.in_headers + 1);
+    Ok(())
+}
+
+fn the_vtables_tell_another_versions_table() -> Outcome {
+    let checks = rtx()?.check_vtables(Table::for_version("10.16".parse().unwrap()).unwrap())?;
+    assert!(checks.iter().any(|check| check.class == "VBuilder" && !check.holds()), "{checks:?}");
+    Ok(())
+}
+
+fn a_refused_library_is_reported_beside_the_one_that_loads() -> Outcome {
+    let (library, folder) = (rtx()?, tempfile::tempdir()?);
+    fs::write(folder.path().join("libnvinfer.so.12"), "a download that went wrong")?;
+    let link = folder.path().join(library.path().file_name().unwrap());
+    std::os::unix::fs::symlink(library.path(), link)?;
+    let refusals = Library::open(folder.path())?.passed_over();
+    assert!(
+        matches!(refusals, [LoadError::Open { path, .. }] if path.ends_with("libnvinfer.so.12"))
+    );
     Ok(())
 }

@@ -3,6 +3,7 @@
 use crate::error::accepted;
 use crate::{
     Edition, IBuilder, IBuilderConfig, INetworkDefinition, Library, Method, Owned, Result, Table,
+    Version,
 };
 
 /// Who decides the types of a network's tensors, and where its batch size is.
@@ -64,6 +65,25 @@ pub unsafe fn set_workspace(
     }
 }
 
+/// The major versions of CUDA, and so of cuBLAS, that a release was built for.
+fn cuda_majors(version: Version) -> &'static [u8] {
+    match (version.major, version.minor) {
+        release if release <= (8, 5) => &[10, 11],
+        release if release < (10, 13) => &[11, 12],
+        (10, 13) => &[11, 12, 13],
+        _ => &[12, 13],
+    }
+}
+
+/// The cuBLAS that TensorRT 8.5 and older build attention layers with, if it is not installed.
+pub fn missing_cublas(trt: &Library) -> Option<&'static str> {
+    let version = trt.version();
+    let is_needed =
+        version.edition == Edition::Standard && (version.major, version.minor) <= (8, 5);
+    let is_there = |major| trt.can_load("cublas", &format!("libcublasLt.so.{major}"));
+    (is_needed && !cuda_majors(version).iter().any(is_there)).then_some("libcublasLt.so.11")
+}
+
 /// Turns off the cuDNN and cuBLAS tactics whose libraries are not installed, and logs which.
 /// TensorRT 8 would end the process on reaching for one.
 ///
@@ -73,9 +93,7 @@ pub unsafe fn drop_missing_tactic_sources(
     trt: &Library,
     config: *mut IBuilderConfig,
 ) -> Result<()> {
-    // TensorRT was built for CUDA 10 and 11 up to 8.5, and for 11 and 12 from then on.
-    let version = trt.version();
-    let cuda: &[u8] = if (version.major, version.minor) <= (8, 5) { &[10, 11] } else { &[11, 12] };
+    let cuda = cuda_majors(trt.version());
     let sources: [(&str, &str, &str, &[u8]); 3] = [
         ("kCUBLAS", "cublas", "libcublas", cuda),
         ("kCUBLAS_LT", "cublas", "libcublasLt", cuda),
@@ -95,4 +113,18 @@ pub unsafe fn drop_missing_tactic_sources(
     }
     // SAFETY: as above.
     accepted(usable == enabled || unsafe { trt.IBuilderConfig_setTacticSources(config, usable)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_jetpack_has_its_cublas_looked_for() {
+        for (version, cuda) in
+            [("8.2", 10), ("8.5", 11), ("10.3", 12), ("10.13", 13), ("10.16", 13)]
+        {
+            assert!(cuda_majors(version.parse().unwrap()).contains(&cuda), "{version}");
+        }
+    }
 }

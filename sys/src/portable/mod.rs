@@ -9,7 +9,8 @@ mod tensors;
 
 pub use allocator::{OutputAllocator, OutputMemory};
 pub use build::{
-    Typing, create_network, drop_missing_tactic_sources, has_precision_flags, set_workspace,
+    Typing, create_network, drop_missing_tactic_sources, has_precision_flags, missing_cublas,
+    set_workspace,
 };
 pub use context::{activation_bytes, create_context, set_activation_memory};
 pub use io::Io;

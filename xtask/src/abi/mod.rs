@@ -1,6 +1,7 @@
 //! `cargo xtask abi`: a TensorRT's headers in, its table out.
 
 mod constants;
+mod library;
 // The signatures are passed to the compiler whole, so the build script's spelling is not needed.
 #[path = "../../../sys/build/list.rs"]
 mod list;
@@ -15,15 +16,19 @@ use nvinfer_sys::Table;
 
 use crate::shell::root;
 
-/// Write or check the table of a TensorRT version, from its headers. Needs libclang.
+/// Write or check the table of a TensorRT version, from its headers (needs libclang) or against
+/// its library.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Folders that hold NvInfer.h and NvOnnxParser.h
-    #[arg(required_unless_present = "registry")]
+    #[arg(required_unless_present_any = ["registry", "library"])]
     include_dirs: Vec<PathBuf>,
     /// Also take every set of headers that a package on crates.io holds
     #[arg(long)]
     registry: bool,
+    /// Compare this TensorRT's vtables with its table: its main library, or a folder that holds it
+    #[arg(long, value_name = "PATH")]
+    library: Option<PathBuf>,
     /// Write nothing, and fail unless the committed tables drive these versions correctly
     #[arg(long)]
     check: bool,
@@ -61,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             println!("{name}: the table of {older} holds");
         }
     }
-    Ok(())
+    arguments.library.as_deref().map_or(Ok(()), library::check)
 }
 
 fn generate(include: &Path, types: &[list::Type]) -> Result<String> {

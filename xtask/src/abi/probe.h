@@ -6,11 +6,13 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 
 namespace probe {
@@ -99,6 +101,15 @@ long deleting_slot() {
     }
 }
 
+// Before TensorRT 10 `destroy` deletes a parser, and has the same slot in every build.
+template <class Class>
+long parser_deleting_slot() {
+    long const slot = find_in<Class>([](auto* self) -> decltype(self->destroy(), 0L) {
+        return slot_of(&std::remove_pointer_t<decltype(self)>::destroy);
+    });
+    return slot != kAbsent ? slot : deleting_slot<Class>();
+}
+
 template <class Class, class Implementation>
 long implementation_offset() {
     if constexpr (std::is_same_v<Class, nvinfer1::ILayer>) {
@@ -117,6 +128,15 @@ template <class Class>
 struct Extended : Class {
     virtual void first_new_slot() {}
 };
+
+// Prints how many slots the headers give a class that the library implements, by its mangled name.
+template <class Class>
+void print_vtable(long most) {
+    if constexpr (exists<Class>) {
+        long const slots = slot_of(&Extended<Class>::first_new_slot);
+        std::printf("vtable %s %ld\n", typeid(Class).name(), std::min(slots, most));
+    }
+}
 
 // Prints a callback class's layout. `known` counts its slots that are listed.
 template <class Class>

@@ -33,11 +33,14 @@ fn source_text(types: &[Type]) -> String {
 {names}
 int main() {{
     using namespace probe;
+    long most_parser_slots = LONG_MAX;
 #ifdef TRT_MAJOR_RTX
     std::printf("version RTX %d.%d\n", NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR);
 #elif NV_TENSORRT_MAJOR == 8 && NV_TENSORRT_MINOR == 6 && NV_TENSORRT_PATCH == 0
-    // This early-access release has the parser's destructor in another slot than 8.6.1.
+    // This early-access release orders the plugin registry differently from 8.6.1. Its wheel has a
+    // parser that was built before the header got its five methods for flags.
     std::printf("version 8.6.0\n");
+    most_parser_slots = 12;
 #else
     std::printf("version %d.%d\n", NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR);
 #endif
@@ -77,8 +80,15 @@ fn print_class(class: &Type) -> String {
             "print(\"implementation {name}\", implementation_offset<{name}, {implementation}>());\n"
         );
     }
+    let is_parser = name == "IParser";
+    if class.kind == Kind::Class {
+        let owner = class.implementation.as_deref().unwrap_or(name);
+        let most = if is_parser { "most_parser_slots" } else { "LONG_MAX" };
+        text += &format!("print_vtable<{owner}>({most});\n");
+    }
     if class.deletable || class.kind == Kind::Callback {
-        text += &format!("print(\"delete {name}\", deleting_slot<{name}>());\n");
+        let find = if is_parser { "parser_deleting_slot" } else { "deleting_slot" };
+        text += &format!("print(\"delete {name}\", {find}<{name}>());\n");
     }
     text.extend(class.methods.iter().map(|method| print_method(class, method)));
     if class.kind == Kind::Callback {
