@@ -16,7 +16,10 @@ use crate::engine::data_type;
 use crate::error::attempt;
 
 use crate::plan::StoredTensor;
-use crate::{DataType, Device, Error, Metadata, Model, Plan, Precision, Result, TensorRt, model};
+use crate::{
+    Capabilities, DataType, Device, Error, Metadata, Model, Plan, Precision, Result, TensorRt,
+    model,
+};
 
 /// A network and its builder. A parser borrows this, and is kept until the build is over.
 pub(super) struct Network {
@@ -57,11 +60,13 @@ impl Network {
 
     /// The empty network that `model` is parsed into, for a build and for a refit alike.
     pub fn for_model(trt: TensorRt, precision: &Precision, model: &Model) -> Result<Self> {
-        // FP16 that the model's author chose stays where it is, and spreads no further. Without
-        // strong typing, precision constraints see to that.
-        let authors_fp16 = matches!(precision, Precision::Fp32) && model.uses(DataType::F16);
-        let is_strong = authors_fp16 && trt.capabilities().strong_typing;
+        let is_strong = needs_strong_typing(trt.capabilities(), precision, model);
         Network::new(trt, if is_strong { Typing::Strong } else { Typing::Weak })
+    }
+
+    /// Whether the builder chooses its types, within the precision flags.
+    pub fn takes_flags(&self) -> bool {
+        self.trt.capabilities().precision_flags && !self.strongly_typed
     }
 
     pub fn as_ptr(&self) -> *mut INetworkDefinition {
@@ -123,6 +128,17 @@ impl Network {
     }
 }
 
+/// Whether a version that has precision flags is to keep the types of `model` instead.
+///
+/// A weakly typed network would spread an author's FP16, and would take BF16, FP8 and 4-bit types
+/// as mere hints. Without strong typing, precision constraints hold FP16 in its place.
+pub(super) fn needs_strong_typing(can: Capabilities, precision: &Precision, model: &Model) -> bool {
+    use DataType::{BF16, F4E2M1, F8E4M3, F8E8M0, F16, I4};
+    let authors_fp16 = matches!(precision, Precision::Fp32) && model.uses(F16);
+    let has_new_type = || [BF16, F8E4M3, F8E8M0, I4, F4E2M1].into_iter().any(|it| model.uses(it));
+    can.strong_typing && (authors_fp16 || has_new_type())
+}
+
 pub(super) fn compile(
     settings: &Builder,
     trt: TensorRt,
@@ -150,11 +166,11 @@ pub(super) fn compile(
                     .map_err(|error| blame_data_dependent_shapes(error, trt))?;
             let Prepared { model, rewritten, .. } = &prepared;
             let network = Network::for_model(trt, &options.precision, model)?;
-            let fp16 = fp16 || !network.strongly_typed && model.uses(DataType::F16);
+            let fp16 = fp16 || model.uses(DataType::F16);
             onnx::parse(&network, model)
                 .and_then(|_parser| finish(settings, &network, device, fp16, Some(&prepared)))
                 .map(|plan| {
-                    plan.with_work(work::describe(trt, options, [original, model], rewritten))
+                    plan.with_work(work::describe(&network, options, [original, model], rewritten))
                 })
         }
         Kind::Definition(definition) => {
@@ -222,6 +238,7 @@ pub(super) fn finish(
     network.monitor.get().map_or(Ok(()), Monitor::check)?;
     network.calibrator.get().map_or(Ok(()), Calibrating::check)?;
     let built = built.map_err(|error| blame_precision(deployment.explain(error, trt, device)));
+    let built = built.map_err(|error| blame_cublas(error, trt));
     let bytes = built.map_err(|error| dla::explain(error, settings.options.dla, &placement))?;
     // The plan may have taken minutes, and is worth more than the timings.
     if let Err(error) = config.save_timings() {
@@ -265,6 +282,18 @@ fn blame_precision(error: Error) -> Error {
     }
 }
 
+/// TensorRT 8.5 and older compile attention with cuBLAS, whatever the tactic sources are.
+fn blame_cublas(mut error: Error, trt: TensorRt) -> Error {
+    if let Error::TensorRt { messages, .. } = &mut error
+        && messages.iter().any(|text| text.contains("any implementation for node {ForeignNode"))
+        && let Some(library) = portable::missing_cublas(trt.sys())
+    {
+        let advice = "install cuBLAS 11, such as the package nvidia-cublas-cu11";
+        messages.insert(0, format!("{library} is missing, and attention layers need it: {advice}"));
+    }
+    error
+}
+
 /// These two operations are a capability, so their lack is reported as any other's is.
 fn blame_data_dependent_shapes(error: Error, trt: TensorRt) -> Error {
     match &error {
@@ -277,5 +306,33 @@ fn blame_data_dependent_shapes(error: Error, trt: TensorRt) -> Error {
             trt.lacks(&feature, |can| can.data_dependent_shapes)
         }
         _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nvinfer_sys::Table;
+
+    use super::*;
+    use crate::GraphBuilder;
+
+    #[test]
+    fn tensorrt_10_keeps_the_types_that_flags_would_lose() {
+        let is_strong = |version: &str, precision, data_type| {
+            let mut graph = GraphBuilder::new();
+            let x = graph.input("x", data_type, [2]);
+            let y = graph.op("Identity", [x]);
+            graph.output("y", y);
+            let can = Capabilities::of(Table::for_version(version.parse().unwrap()).unwrap());
+            needs_strong_typing(can, &precision, &graph.finish().unwrap())
+        };
+        for data_type in [DataType::BF16, DataType::F8E4M3, DataType::I4] {
+            assert!(is_strong("10.3", Precision::Fp32, data_type));
+            assert!(is_strong("10.13", Precision::Fp16, data_type));
+        }
+        assert!(is_strong("10.3", Precision::Fp32, DataType::F16));
+        assert!(!is_strong("10.3", Precision::Fp16, DataType::F16));
+        assert!(!is_strong("10.3", Precision::Bf16, DataType::F32));
+        assert!(!is_strong("8.6", Precision::Fp32, DataType::F16));
     }
 }

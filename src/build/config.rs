@@ -54,7 +54,7 @@ impl<'a> Config<'a> {
         let (trt, config) = (self.network.trt.sys(), self.as_ptr());
         // SAFETY: the configuration is live, and each value is this version's.
         unsafe {
-            if fp16 && self.network.trt.capabilities().precision_flags {
+            if fp16 && self.network.takes_flags() {
                 trt.IBuilderConfig_setFlag(config, trt.value("BuilderFlag::kFP16")?)?;
             }
             if !options.tf32 {

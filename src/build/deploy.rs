@@ -146,20 +146,15 @@ impl Deployment {
     /// it does with the GPU's driver.
     pub fn explain(&self, error: Error, trt: TensorRt, device: Option<Device>) -> Error {
         let Error::TensorRt { messages, .. } = &error else { return error };
-        let says = |words| messages.iter().any(|text| text.contains(words));
-        let how = match device {
-            _ if !self.is_refittable() || !says("Myelin") => return error,
-            None => "on a GPU, and there is none",
-            // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
-            Some(_) if says("CUDA error 222") => {
-                "with the driver's compiler, and this driver is older than the CUDA that it was \
-                 made with: update the driver, or use its build for an older CUDA, such as the \
-                 package tensorrt-rtx-cu12-libs"
-            }
-            Some(_) => return error,
-        };
+        if device.is_some()
+            || !self.is_refittable()
+            || !messages.iter().any(|text| text.contains("Myelin"))
+        {
+            return error;
+        }
         let option = if self.strip_weights { "strip_weights" } else { "refittable" };
-        let reason = format!("TensorRT {} builds such a plan {how}", trt.version());
+        let reason =
+            format!("TensorRT {} builds such a plan on a GPU, and there is none", trt.version());
         Error::InvalidOption { option, reason }
     }
 

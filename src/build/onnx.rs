@@ -1,5 +1,8 @@
 //! Filling a network through NVIDIA's ONNX parser.
 
+use std::ffi::CStr;
+use std::ptr::null;
+
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{IParser, Owned, watch};
 
@@ -41,37 +44,20 @@ impl<'a> Parsed<'a> {
         let Parsed { parser, bytes, folder, network, is_whole } = self;
         let trt = network.trt.sys();
         let (parsed, logged) = watch(|| -> Result<bool> {
-            match model.to_onnx_bytes() {
-                Ok(onnx) => {
-                    let onnx = bytes.insert(onnx);
-                    // SAFETY: the parser is live, and the bytes outlive it.
-                    Ok(unsafe {
-                        trt.IParser_parse(
-                            parser.as_ptr(),
-                            onnx.as_ptr(),
-                            onnx.len(),
-                            std::ptr::null(),
-                        )?
-                    })
-                }
-                // Only a file can refer to external data.
+            let (onnx, path) = match model.to_onnx_bytes() {
+                // The weights go to a file of their own, which the parser finds beside `path`.
                 Err(nvinfer_model::Error::TooLarge { .. }) => {
                     let made = tempfile::tempdir()
                         .map_err(files::failed("write to", &std::env::temp_dir()))?;
                     let path = folder.insert(made).path().join("model.onnx");
                     model.save(&path)?;
-                    let verbosity = trt.value("Severity::kWARNING")?;
-                    // SAFETY: the parser is live, and the files outlive it.
-                    Ok(unsafe {
-                        trt.IParser_parseFromFile(
-                            parser.as_ptr(),
-                            c_path(&path)?.as_ptr(),
-                            verbosity,
-                        )?
-                    })
+                    (files::read(&path)?, Some(c_path(&path)?))
                 }
-                Err(error) => Err(error.into()),
-            }
+                onnx => (onnx?, None),
+            };
+            let (onnx, path) = (bytes.insert(onnx), path.as_deref().map_or(null(), CStr::as_ptr));
+            // SAFETY: the parser is live, and the bytes and the files outlive it.
+            Ok(unsafe { trt.IParser_parse(parser.as_ptr(), onnx.as_ptr(), onnx.len(), path)? })
         });
         if !parsed? || logged.iter().any(|text| plugin::is_failure(text)) {
             let mut errors = complaints(network, parser, model)?;

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::compile::Network;
 use super::options::Options;
 use super::shapes;
 use crate::model::Rewritten;
 use crate::plan::{Node, Work};
-use crate::{Model, Precision, TensorInfo, TensorRt};
+use crate::{Model, Precision, TensorInfo};
 
 /// Describes `prepared`, which `rewrites` and other passes made of `source`.
 pub(super) fn describe(
-    trt: TensorRt,
+    network: &Network,
     options: &Options,
     [source, prepared]: [&Model; 2],
     rewrites: &[Rewritten],
@@ -19,7 +20,7 @@ pub(super) fn describe(
         |input: TensorInfo| Some((input.name().to_owned(), shapes::of_input(&input, options)?.opt));
     let shapes = prepared.inputs().into_iter().filter_map(usual).collect();
     let costs = nvinfer_model::cost::of(prepared, source, &shapes);
-    let typed = matches!(options.precision, Precision::Fp32) || !trt.capabilities().precision_flags;
+    let typed = matches!(options.precision, Precision::Fp32) || !network.takes_flags();
     let weight_bytes = typed.then(|| costs.iter().map(|cost| cost.weight_bytes).sum());
 
     let mut absorbed = BTreeMap::<&str, Vec<&String>>::new();

@@ -21,6 +21,11 @@ fn advice(problem: impl Into<String>, command: Option<&str>) -> Advice {
 #[derive(Default)]
 pub(super) struct Findings<'a> {
     pub load_error: Option<String>,
+    /// Whether that error is the refusal of a library that is there.
+    pub found_a_library: bool,
+    /// Why each library was refused that came before the one that loaded.
+    pub passed_over: Vec<String>,
+    pub builder_error: Option<String>,
     pub gpu_error: Option<String>,
     /// Whether the TensorRT that loaded is TensorRT-RTX.
     pub rtx: bool,
@@ -33,6 +38,9 @@ pub(super) struct Findings<'a> {
 pub(super) fn advise(found: &Findings) -> (bool, Vec<Advice>) {
     let mut list: Vec<Advice> = [runtime(found), gpu(found)].into_iter().flatten().collect();
     let ready = list.is_empty();
+    list.extend(found.builder_error.iter().map(|error| advice(sentence(error), None)));
+    let passed_over = |error| advice(format!("Another TensorRT was found first: {error}"), None);
+    list.extend(found.passed_over.iter().map(passed_over));
     if found.rtx && found.jetson.is_some() {
         let problem = "This is TensorRT-RTX, which is not made for Jetson. Use JetPack's TensorRT.";
         list.push(advice(problem, Some(INSTALL_JETPACK)));
@@ -50,6 +58,7 @@ fn runtime(found: &Findings) -> Option<Advice> {
             "This release has no TensorRT 8.2 or later. Upgrade to JetPack 4.6.1 (L4T 32.7) or later.",
             None,
         ),
+        _ if found.found_a_library => advice(sentence(error), None),
         Some(_) => advice(sentence(error), Some(INSTALL_JETPACK)),
         None => advice(sentence(error), Some("trt setup")),
     })

@@ -1,6 +1,6 @@
 //! What this machine has, and what to do about it: the report of `trt doctor`.
 //!
-//! It reads files and asks the driver, needs no privileges, and changes nothing.
+//! It reads files, asks the driver and makes a builder. It needs no privileges, and changes nothing.
 //!
 //! ```no_run
 //! let report = nvinfer::doctor::Report::gather();
@@ -10,6 +10,8 @@
 mod advice;
 mod jetson;
 mod power;
+#[cfg(all(feature = "reference", feature = "vision"))]
+mod self_test;
 mod text;
 
 use std::fs;
@@ -18,9 +20,15 @@ use std::path::Path;
 pub use advice::Advice;
 pub use jetson::{Clock, Jetson};
 pub use power::PowerMode;
+#[cfg(all(feature = "reference", feature = "vision"))]
+pub use self_test::{StepReport, Verdict, self_test};
 use serde::Serialize;
 
-use crate::{Capabilities, Device, Edition, Result, TensorRt};
+use nvinfer_sys::portable::{self, Typing};
+
+use crate::cuda::hold_off_captures;
+use crate::error::attempt;
+use crate::{Capabilities, Device, Edition, Error, Result, TensorRt};
 
 /// The version of the report's JSON. Fields may be added within it.
 const FORMAT: u32 = 1;
@@ -54,6 +62,11 @@ pub struct Runtime {
     pub path: String,
     /// Whether it is the lean runtime, which builds nothing.
     pub lean: bool,
+    /// The version whose headers describe its binary interface, such as `10.3`.
+    pub table: String,
+    /// Whether a builder and an ONNX parser could be made. `None` if they need a GPU and there is
+    /// none, or if it is the lean runtime.
+    pub builder_works: Option<bool>,
     /// What its version can do.
     pub capabilities: Capabilities,
 }
@@ -111,7 +124,15 @@ impl Report {
                 Ok(())
             })
         });
+        let can_try = |trt: &TensorRt| {
+            !trt.is_lean() && (trt.capabilities().builds_without_gpu || !gpus.is_empty())
+        };
+        let builder = loaded.filter(can_try).map(make_builder);
+        let refused = loaded.iter().flat_map(|trt| trt.sys().passed_over());
         let findings = advice::Findings {
+            found_a_library: matches!(&trt, Err(Error::Load(error)) if error.found_a_library()),
+            passed_over: refused.map(ToString::to_string).collect(),
+            builder_error: builder.as_ref().and_then(|made| Some(made.as_ref().err()?.to_string())),
             load_error: trt.err().map(|error| error.to_string()),
             gpu_error: listed.err().map(|error| error.to_string()),
             rtx: loaded.is_some_and(|trt| trt.version().edition == Edition::Rtx),
@@ -124,10 +145,23 @@ impl Report {
             version: trt.version().to_string(),
             path: trt.path().display().to_string(),
             lean: trt.is_lean(),
+            table: trt.sys().table().name(),
+            builder_works: builder.map(|made| made.is_ok()),
             capabilities: trt.capabilities(),
         });
         Report { format: FORMAT, ready, tensorrt, driver, gpus, jetson, advice }
     }
+}
+
+fn make_builder(trt: TensorRt) -> Result<()> {
+    let _current = Device::new(0).ok().map(|device| device.enter()).transpose()?;
+    let (library, _no_captures) = (trt.sys(), hold_off_captures());
+    // SAFETY: each object is dropped before the one that it was made from.
+    attempt("create a builder", || unsafe {
+        let builder = library.create_builder()?;
+        let network = portable::create_network(library, builder.as_ptr(), Typing::Weak)?;
+        Ok(library.create_onnx_parser(network.as_ptr()).map(drop)?)
+    })
 }
 
 impl Gpu {
@@ -150,11 +184,15 @@ fn fast_precisions(sm: (u32, u32)) -> Vec<&'static str> {
         // Desktop Pascal has FP16 at a 64th of FP32's rate, and is the only Pascal with INT8.
         ("fp16", sm >= (5, 3) && sm != (6, 1)),
         ("bf16", sm >= (8, 0)),
-        ("int8", sm == (6, 1) || sm >= (7, 0)),
+        ("int8", has_int8(sm)),
         ("fp8", sm >= (8, 9)),
         ("fp4", sm >= (10, 0)),
     ];
     all.into_iter().filter(|&(_, fast)| fast).map(|(name, _)| name).collect()
+}
+
+fn has_int8(sm: (u32, u32)) -> bool {
+    sm == (6, 1) || sm >= (7, 0)
 }
 
 /// A small text file, without the newline or the device tree's zero at its end. `None` if it is

@@ -20,6 +20,13 @@ impl Display for Report {
             format!("{}{kind} at {}", trt.version, trt.path)
         });
         row(f, "TensorRT", runtime.as_deref().unwrap_or("none"))?;
+        if let Some(trt) = &self.tensorrt {
+            row(f, "  headers", &trt.table)?;
+            if let Some(works) = trt.builder_works {
+                row(f, "  builder", if works { "was created" } else { "cannot be created" })?;
+            }
+        }
+        row(f, "nvinfer", format!("{} on {}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH))?;
         let driver = self.driver.as_ref().map(|driver| {
             let version = driver.version.as_ref().map(|version| format!("{version}, "));
             format!("{}CUDA {}.{}", version.unwrap_or_default(), driver.cuda.0, driver.cuda.1)

@@ -40,6 +40,19 @@ pub enum Error {
         /// What the system's loader or the driver said.
         reason: String,
     },
+    /// The driver is too old to compile the kernels of the loaded TensorRT.
+    #[error(
+        "the NVIDIA driver supports CUDA {}.{}, and this TensorRT's kernels are for a newer one: \
+         update the driver, or use a build of TensorRT for an older CUDA, such as the package \
+         tensorrt-rtx-cu12-libs",
+        cuda.0,
+        cuda.1
+    )]
+    #[non_exhaustive]
+    OldDriver {
+        /// The newest CUDA that it supports, as major and minor number.
+        cuda: (u32, u32),
+    },
     /// The driver works, but has no such GPU.
     #[error("there is no GPU {ordinal}: the driver sees {count}")]
     #[non_exhaustive]
@@ -177,7 +190,9 @@ pub enum Error {
 
 fn no_dla(core: usize, count: usize) -> String {
     match count {
-        0 => "this machine has no DLA: Jetson Xavier, AGX Orin and Orin NX have one".into(),
+        0 => "this machine has no DLA: Jetson Xavier, AGX Orin and Orin NX have one, which \
+              TensorRT can use up to 10.7 and from 11.4.1 on"
+            .into(),
         _ => format!("there is no DLA core {core}: this machine has {count}, counted from 0"),
     }
 }
@@ -237,6 +252,10 @@ pub(crate) fn attempt<T>(action: &'static str, calls: impl FnOnce() -> Result<T>
     match sys::watch(calls) {
         (Err(Error::TensorRt { action: UNKNOWN_ACTION, messages }), mut logged) => {
             logged.extend(messages);
+            // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+            if logged.iter().any(|text| text.contains("CUDA error 222")) {
+                return Err(Error::OldDriver { cuda: crate::Device::driver_version()? });
+            }
             Err(Error::TensorRt { action, messages: logged })
         }
         (Ok(_), messages) if messages.iter().any(|text| crate::plugin::is_failure(text)) => {

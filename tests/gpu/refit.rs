@@ -31,13 +31,23 @@ fn assert_computes(context: &mut Context, model: &Model) -> Outcome {
     Ok(())
 }
 
+/// TensorRT-RTX compiles a refittable plan's kernels with the driver, which may be too old.
+fn refit_builder() -> Outcome<Builder> {
+    let builder = gpu_builder()?.refittable(true);
+    let compiles = tensorrt()?.capabilities().compiles_at_run_time;
+    match compiles.then(|| builder.build_plan(&layered(RECIPE))) {
+        Some(Err(error @ Error::OldDriver { .. })) => skip(format!("a newer driver: {error}")),
+        _ => Ok(builder),
+    }
+}
+
 fn stripping_builder() -> Outcome<Builder> {
-    let builder = gpu_builder()?.strip_weights(true);
+    let builder = refit_builder()?.strip_weights(true);
     if tensorrt()?.capabilities().stripped_plans { Ok(builder) } else { skip("TensorRT 10 or RTX") }
 }
 
 fn refit_from_a_model_spares_running_engines() -> Outcome {
-    let (trt, builder) = (tensorrt()?, gpu_builder()?.refittable(true));
+    let (trt, builder) = (tensorrt()?, refit_builder()?);
     let (first, second, x) = (layered(RECIPE), layered(OTHER), noise(&[1, 3, 8, 8], 9, 1.0));
     assert!(relative_error(&reference(&first, &x)?, &reference(&second, &x)?) > 10.0 * FP16);
     let plan = builder.build_plan(&first)?;
@@ -55,7 +65,7 @@ fn refit_from_a_model_spares_running_engines() -> Outcome {
 }
 
 fn refit_makes_the_rewrites_and_the_conversion_again() -> Outcome {
-    let builder = gpu_builder()?.refittable(true).precision(Precision::Fp16).max_batch_size(2);
+    let builder = refit_builder()?.precision(Precision::Fp16).max_batch_size(2);
     let builder = builder.rewrites([Rewrite::Affine]);
     let plan = builder.build_plan(&layered(RECIPE))?;
     assert_eq!(plan.metadata().unwrap().rewrites().len(), 1);
@@ -69,7 +79,7 @@ fn refit_makes_the_rewrites_and_the_conversion_again() -> Outcome {
 
 fn refit_by_name_survives_bad_weights() -> Outcome {
     for precision in [Precision::Fp32, Precision::Fp16] {
-        let builder = gpu_builder()?.refittable(true).precision(precision);
+        let builder = refit_builder()?.precision(precision);
         let mut refit = tensorrt()?.refit(&builder.build_plan(&layered(RECIPE))?)?;
         let bias = refit.weights().iter().find(|it| it.name() == BIAS).expect(BIAS).clone();
         assert_error(refit.set("offset", &[0.5_f32; 10]), &["no refittable weights \"offset\""]);
@@ -90,7 +100,7 @@ fn refit_by_name_survives_bad_weights() -> Outcome {
 }
 
 fn refit_with_no_metadata_refuses_a_wrong_length() -> Outcome {
-    let plan = gpu_builder()?.refittable(true).build_plan(&layered(RECIPE))?;
+    let plan = refit_builder()?.build_plan(&layered(RECIPE))?;
     let mut refit = tensorrt()?.refit(&Plan::from_bytes(plan.as_bytes())?)?;
     refit.set_tensor("weights", &noise(&[10, 144], 1, 0.1))?;
     assert_error(refit.set(BIAS, &[0.5_f32; 9]).and_then(|()| refit.into_engine()), &["elements"]);
@@ -125,7 +135,7 @@ fn refit_is_asked_of_a_stripped_plan_with_no_metadata() -> Outcome {
 fn refit_sees_a_stripped_plan_by_its_size() -> Outcome {
     let (trt, model) = (tensorrt()?.sys(), layered(Recipe { channels: 32, ..RECIPE }));
     let stripped = stripping_builder()?.build_plan(&model)?;
-    let whole = gpu_builder()?.refittable(true).build_plan(&model)?;
+    let whole = refit_builder()?.build_plan(&model)?;
     let _current = nvinfer::cudarc::driver::CudaContext::new(0)?;
     for (plan, is_stripped) in [(stripped, true), (whole, false)] {
         let refit = tensorrt()?.refit(&plan)?;
@@ -150,7 +160,7 @@ fn refit_sees_a_stripped_plan_by_its_size() -> Outcome {
 }
 
 fn refit_and_run_a_version_compatible_plan() -> Outcome {
-    let (trt, builder) = (tensorrt()?, gpu_builder()?.version_compatible(true).refittable(true));
+    let (trt, builder) = (tensorrt()?, refit_builder()?.version_compatible(true));
     if !trt.capabilities().compatible_plans {
         return skip("TensorRT from 8.6 on, with its lean runtime");
     }

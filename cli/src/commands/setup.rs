@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use nvinfer::TensorRt;
-use nvinfer::sys::setup_dir;
+use nvinfer::sys::{LoadError, setup_dir};
+use nvinfer::{Error, TensorRt};
 
 use crate::console::{note, say};
 use crate::fetch::{NO_HOME, Scratch, Wheel};
@@ -41,6 +41,11 @@ pub(super) fn find_or_install() -> Result<TensorRt> {
         // That variable rules out every other place, so what we install would not be found.
         if env::var_os("TENSORRT_LIB_DIR").is_some_and(|folder| !folder.is_empty()) {
             bail!(error);
+        }
+        if let Error::Load(refusal @ LoadError::NotFound { .. }) = &error
+            && refusal.found_a_library()
+        {
+            bail!("{error}\n`trt setup --force` installs TensorRT-RTX all the same.");
         }
         log::info!("{error}");
         install(false)

@@ -4,6 +4,7 @@ mod check;
 mod corpus;
 mod demo;
 mod deploy;
+mod doctor;
 mod engines;
 mod gpu;
 mod int8;
@@ -23,6 +24,7 @@ fn main() {
         corpus::tests(),
         demo::tests(),
         deploy::tests(),
+        doctor::tests(),
         engines::tests(),
         gpu::tests(),
         int8::tests(),

@@ -14,6 +14,7 @@ use crate::support::*;
 pub fn tests() -> Vec<Trial> {
     trials![
         an_installed_tensorrt_is_used,
+        a_refused_tensorrt_is_reported_and_not_replaced,
         a_wheel_with_another_hash_is_refused,
         no_wheel_no_pip_and_no_home_are_explained,
     ]
@@ -45,6 +46,23 @@ fn an_installed_tensorrt_is_used() -> Outcome {
     folder.trt_with("setup", "TENSORRT_LIB_DIR", ".").fails(1, &["TENSORRT_LIB_DIR; unset it"]);
     assert!(!folder.path("home").exists());
     Ok(())
+}
+
+fn a_refused_tensorrt_is_reported_and_not_replaced() -> Outcome {
+    let folder = installed()?;
+    fs::write(folder.path("wheels/libnvinfer.so.12"), "a download that went wrong")?;
+    let run = |line, places: &[&Path]| {
+        let places = std::env::join_paths(places).unwrap();
+        Ran::of(folder.command(line).env_remove("TENSORRT_LIB_DIR").env("LD_LIBRARY_PATH", places))
+    };
+    let (broken, working) = (folder.path("wheels"), Folder::loading()?.tensorrt().path().parent());
+    let both = [&*broken, working.unwrap()];
+    run("setup", &both).notes(&["libnvinfer.so.12", "instead"]);
+    run("doctor", &both).prints(&["Another TensorRT was found first", "libnvinfer.so.12"]);
+    if run("doctor --json", &[]).json()["tensorrt"].is_null() {
+        run("setup", &[&broken]).fails(1, &["libnvinfer.so.12", "--force"]);
+    }
+    assert_untouched(&folder)
 }
 
 fn a_wheel_with_another_hash_is_refused() -> Outcome {

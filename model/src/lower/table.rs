@@ -236,3 +236,25 @@ pub(super) static FORMS: &[Form] = &[
           MaxRoiPool MaxUnpool RegexFullMatch StringConcat StringNormalizer StringSplit \
           TfIdfVectorizer Unique").no_parser().no_cpu(),
 ];
+
+#[cfg(test)]
+mod tests {
+    use crate::{DataType, GraphBuilder, Target, Tensor};
+
+    /// Before TensorRT 10 the parser would take a plugin, which no compatible plan may hold.
+    #[test]
+    fn tensorrt_8_6_is_given_no_instance_normalization() {
+        let mut graph = GraphBuilder::new();
+        let x = graph.input("x", DataType::F32, [1, 2, 4, 4]);
+        let ones = graph.constant("ones", Tensor::vector(vec![1_f32; 2]));
+        let y = graph.op("InstanceNormalization", [x, ones, ones]);
+        graph.output("y", y);
+        let model = graph.finish().unwrap();
+        let keeps_it = |(major, minor)| {
+            let mut model = model.clone();
+            model.lower(Target::tensorrt(major, minor)).unwrap();
+            model.operations().any(|(_, operation)| operation == "InstanceNormalization")
+        };
+        assert_eq!([(8, 6), (9, 2), (10, 0)].map(keeps_it), [false, false, true]);
+    }
+}

@@ -56,7 +56,7 @@ pub(in crate::build) fn configure(
     prepared: Option<&Prepared>,
 ) -> Result<()> {
     let trt = network.trt.sys();
-    if !network.trt.capabilities().precision_flags || network.strongly_typed {
+    if !network.takes_flags() {
         return match prepared {
             None if options.fp32.any() => {
                 invalid(PINS, "this network has the types that it was defined with")

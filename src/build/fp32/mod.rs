@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub(super) use constraints::configure;
 pub use fix::Fix;
 
+use super::compile::needs_strong_typing;
 use super::options::{Options, invalid};
 use super::prepare::{self, Reader};
 use super::{Builder, Kind, int8};
@@ -218,7 +219,9 @@ pub(super) fn lower(
             Ok(Vec::new())
         };
     };
-    let by_flags = reader.trt().is_some_and(|trt| trt.capabilities().precision_flags);
+    let by_flags = reader.trt().map(|trt| trt.capabilities()).is_some_and(|can| {
+        can.precision_flags && !needs_strong_typing(can, &settings.options.precision, model)
+    });
     let mut kept = match by_flags {
         true => constraints::plan(model, half, &settings.options, reader)?,
         false => model.convert_to_half(&half)?.kept,

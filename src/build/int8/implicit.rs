@@ -1,6 +1,6 @@
 //! What TensorRT's builder is told about INT8: its flag, and scales that are not in the network.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{ILayer, ITensor};
@@ -20,6 +20,19 @@ use crate::{
     TensorRt,
 };
 
+const INT8: &str = "BuilderFlag::kINT8";
+
+/// The builder's flag for a quantised tensor. TensorRT 8 calls one of INT8 a float.
+fn flag_for(network: &Network, tensor: *mut ITensor) -> Result<&'static str> {
+    // SAFETY: the tensor is the network's.
+    Ok(match data_type(network.trt, unsafe { network.trt.sys().ITensor_getType(tensor)? }) {
+        DataType::F8E4M3 => "BuilderFlag::kFP8",
+        DataType::I4 => "BuilderFlag::kINT4",
+        DataType::F4E2M1 => "BuilderFlag::kFP4",
+        _ => INT8,
+    })
+}
+
 pub(super) fn require_calibrator(trt: TensorRt) -> Result<()> {
     trt.require("calibrator of its own (ours works on every version)", |can| can.calibrator)
 }
@@ -32,33 +45,43 @@ pub(in crate::build) fn configure(
     device: Option<Device>,
 ) -> Result<()> {
     let (trt, layers) = (network.trt.sys(), layers(network)?);
-    let dequantized: HashSet<_> =
-        of_kind(&layers, "kDEQUANTIZE").flat_map(|l| &l.outputs).collect();
     let calibration = options.calibration();
-    let quantizes = of_kind(&layers, "kQUANTIZE").next().is_some();
-    if calibration.is_none() && dequantized.is_empty() && !quantizes {
-        return Ok(());
+    let mut flags = BTreeSet::from_iter(calibration.map(|_| INT8));
+    let mut dequantized = HashSet::<&*mut ITensor>::new();
+    for layer in of_kind(&layers, "kDEQUANTIZE") {
+        let flag = layer.input.map_or(Ok(INT8), |input| flag_for(network, input))?;
+        dequantized.extend(layer.outputs.iter().filter(|_| flag == INT8));
+        flags.insert(flag);
+    }
+    for &output in of_kind(&layers, "kQUANTIZE").flat_map(|layer| &layer.outputs) {
+        flags.insert(flag_for(network, output)?);
     }
     let convolutions =
         || of_kind(&layers, "kCONVOLUTION").chain(of_kind(&layers, "kDECONVOLUTION"));
     if convolutions().any(|layer| layer.input.is_some_and(|input| dequantized.contains(&input))) {
         explicit::require_convolutions(network.trt)?;
     }
-    if network.trt.capabilities().precision_flags && !network.strongly_typed {
+    for flag in flags.into_iter().filter(|_| network.takes_flags()) {
         // SAFETY: the builder and the configuration are live, and the flag is this version's.
         unsafe {
-            if !trt.IBuilder_platformHasFastInt8(network.builder())? {
+            if flag == INT8 && !trt.IBuilder_platformHasFastInt8(network.builder())? {
                 let gpu = device.map_or("this GPU", |device| device.name());
                 return invalid("precision", format!("{gpu} has no INT8 arithmetic; use fp16"));
             }
-            trt.IBuilderConfig_setFlag(config.as_ptr(), trt.value("BuilderFlag::kINT8")?)?;
+            trt.IBuilderConfig_setFlag(config.as_ptr(), trt.value(flag)?)?;
         }
     }
     let Some(calibration) = calibration else { return Ok(()) };
-    if !options.is_implicit(calibration, network.implicit_batch)? {
+    if !options.is_implicit(calibration, network.implicit_batch, Some(network.trt))? {
         return Ok(());
     }
     require_calibrator(network.trt)?;
+    if network.strongly_typed {
+        return invalid(
+            OPTION,
+            "TensorRT's calibrator takes no model with BF16, FP8 or 4-bit types",
+        );
+    }
     let min_max = check_choices(calibration)?;
 
     let tensors = input_tensors(network)?;

@@ -27,8 +27,24 @@ impl Options {
     }
 
     /// Whether the scales go to TensorRT beside the network, instead of in it.
-    fn is_implicit(&self, calibration: &Calibration, nvidia_parser: bool) -> Result<bool> {
-        let needed = match (nvidia_parser, self.dla) {
+    fn is_implicit(
+        &self,
+        calibration: &Calibration,
+        nvidia_parser: bool,
+        trt: Option<TensorRt>,
+    ) -> Result<bool> {
+        let can = trt.map(|trt| trt.capabilities());
+        self.is_implicit_with(calibration, nvidia_parser, can.is_none_or(|can| can.calibrator))
+    }
+
+    fn is_implicit_with(
+        &self,
+        calibration: &Calibration,
+        nvidia_parser: bool,
+        has_calibrator: bool,
+    ) -> Result<bool> {
+        // From TensorRT 11 on, a DLA takes its precision from the tensors' types as the GPU does.
+        let needed = match (nvidia_parser, self.dla.filter(|_| has_calibrator)) {
             (true, _) => "NVIDIA's Caffe and UFF parsers take",
             (false, Some(_)) => "a DLA takes",
             (false, None) => return Ok(calibration.calibrator == Some(Calibrator::TensorRt)),
@@ -53,7 +69,7 @@ pub(super) fn prepare(
 ) -> Result<Vec<Rewritten>> {
     let options = &settings.options;
     let Some(calibration) = options.calibration() else { return Ok(Vec::new()) };
-    let implicit = options.is_implicit(calibration, false)?;
+    let implicit = options.is_implicit(calibration, false, trt)?;
     match (calibration.is_in_model(), model.is_quantized()) {
         (true, true) => {
             // Without the option, lowering would move these to floats.
@@ -101,7 +117,9 @@ impl Builder {
         else {
             return invalid(OPTION, "there is no data to calibrate on");
         };
-        let implicit = self.options.is_implicit(calibration, !matches!(source, Kind::Model(_)))?;
+        let trt = self.trt.or_else(|| self.options.dla.and_then(|_| TensorRt::load().ok()));
+        let implicit =
+            self.options.is_implicit(calibration, !matches!(source, Kind::Model(_)), trt)?;
         if let (Kind::Model(model), false) = (source, implicit) {
             if model.is_quantized() {
                 return invalid(OPTION, "the model has Q/DQ nodes already");
@@ -121,5 +139,23 @@ impl Builder {
             Some(bytes) => Ok(CalibrationCache::from_bytes(bytes)?),
             None => crate::calibration::unusable("TensorRT's calibrator wrote no cache"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Dla;
+
+    #[test]
+    fn a_dla_gets_q_dq_nodes_where_there_is_no_calibrator() {
+        let options = Options { dla: Some(Dla::core(0)), ..Options::default() };
+        let is_implicit = |calibration, has_calibrator| {
+            options.is_implicit_with(&calibration, false, has_calibrator).ok()
+        };
+        assert_eq!(is_implicit(Calibration::timing_only(), true), Some(true));
+        assert_eq!(is_implicit(Calibration::timing_only(), false), Some(false));
+        assert_eq!(is_implicit(Calibration::in_model(), true), None);
+        assert_eq!(is_implicit(Calibration::in_model(), false), Some(false));
     }
 }

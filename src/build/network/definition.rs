@@ -118,7 +118,7 @@ pub(in crate::build) fn compile(
     let network = empty(trt, &settings.options)?;
     let _kept = definition.define(&network, settings, None)?;
     let has_fp16 = network.parsed.get().is_some_and(|it| it.model.uses(DataType::F16));
-    raw::finish(settings, &network, device, fp16 || has_fp16 && !network.strongly_typed, None)
+    raw::finish(settings, &network, device, fp16 || has_fp16, None)
 }
 
 /// Refuses the options that suit no definition on this version, and makes the network.

@@ -150,7 +150,7 @@ impl<'n, 'w> Network<'n, 'w> {
         let data_type = if is_int8 { DataType::I8 } else { value.data_type()? };
         call!(self, ITensor_setName(value.0, &c_string(name)?))?;
         call!(self, INetworkDefinition_markOutput(self.handle, value))?;
-        if !self.raw.strongly_typed && self.raw.trt.capabilities().precision_flags {
+        if self.raw.takes_flags() {
             // Where the builder chooses types, it would make this FP32.
             call!(self, ITensor_setType(value.0, data_type))?;
         }
