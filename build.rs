@@ -1,6 +1,7 @@
 //! Embeds the committed PTX of each `kernels/NAME.cu` as the C string `NAME`, so that building needs
-//! neither nvcc nor NVRTC.
+//! neither nvcc nor NVRTC. Also hashes the source.
 
+mod source_hash;
 #[path = "kernels/stamp.rs"]
 mod stamp;
 
@@ -10,6 +11,7 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=kernels");
+    source_hash::export()?;
     let mut constants = String::new();
     for entry in fs::read_dir("kernels")? {
         let path = entry?.path();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use nvinfer_model::file::Staged;
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |error| Error::Io { action, path: path.to_owned(), error }

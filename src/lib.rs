@@ -33,30 +33,49 @@
 //!
 //! TensorRT's messages go to the [`log`](https://docs.rs/log) crate, under the target `tensorrt`.
 
+// In the order of their layers: a module imports only from those above it. `tests/cpu/layers.rs`
+// holds them to that.
+mod shape;
+
+mod error;
+
+mod files;
+
+mod gpu;
+
+mod trt;
+
+mod plan;
+
+pub mod plugin;
+
+#[cfg(feature = "vision")]
+mod image;
+
+mod engine;
+
+mod run;
+
+#[cfg(feature = "model")]
+pub mod network;
+
 #[cfg(feature = "model")]
 mod build;
-#[cfg(feature = "model")]
-mod calibration;
-mod capabilities;
-mod context;
-mod cuda;
-mod dla;
-pub mod doctor;
-mod engine;
-mod error;
-mod files;
-#[cfg(all(doctest, feature = "model", feature = "vision"))]
-mod misuse;
-mod nvtx;
-mod optimization;
-mod plan;
-pub mod plugin;
-mod pool;
-pub mod profile;
-mod shape;
-mod tensorrt;
+
+mod serve;
+
 #[cfg(feature = "vision")]
 pub mod vision;
+
+pub mod profile;
+
+#[cfg(feature = "reference")]
+pub mod check;
+
+pub mod doctor;
+
+#[cfg(all(doctest, feature = "model", feature = "vision"))]
+mod misuse;
 
 pub use bytesize::ByteSize;
 pub use cudarc;
@@ -69,24 +88,19 @@ pub use nvinfer_model::{GraphBuilder, ImportOptions, Model, Rewrite, Target};
 pub use nvinfer_sys as sys;
 pub use nvinfer_sys::{Edition, Version};
 
-#[cfg(feature = "reference")]
-pub use crate::build::check;
+#[cfg(feature = "model")]
+pub use crate::build::calibration::{Batch, Calibration, CalibrationMethod, Calibrator};
 #[cfg(feature = "model")]
 pub use crate::build::{
-    Builder, Dla, Fix, NvidiaParser, Precision, Progress, Source, UffInputOrder,
+    Builder, Dla, Fix, HardwareCompatibility, Precision, Progress, Source, TacticLibrary,
 };
+pub use crate::engine::{Engine, Refit, WeightsInfo};
+pub use crate::error::{Error, ParserError, PlanFault, RefitFault, Result, TensorFault};
+pub use crate::gpu::{Device, DeviceBuffer, Event, Input, Output, PinnedBuffer, Stream};
 #[cfg(feature = "model")]
-pub use crate::build::{HardwareCompatibility, TacticLibrary, network};
-#[cfg(feature = "model")]
-pub use crate::calibration::{Batch, Calibration, CalibrationMethod, Calibrator};
-pub use crate::capabilities::Capabilities;
-pub use crate::context::{Context, Input, Launch, Output, Outputs, Scratch};
-pub use crate::cuda::{Device, DeviceBuffer};
-pub use crate::dla::{Placement, Processor};
-pub use crate::engine::{Engine, Refit, RefitFault, WeightsInfo};
-pub use crate::error::{Error, ParserError, PlanFault, Result, TensorFault};
-pub use crate::optimization::{OptimizationProfile, ValueRange};
-pub use crate::plan::{Metadata, Plan};
-pub use crate::pool::{Pending, Pool, PooledContext};
-pub use crate::shape::ShapeRange;
-pub use crate::tensorrt::TensorRt;
+pub use crate::network::{NvidiaParser, UffInputOrder};
+pub use crate::plan::{Metadata, Placement, Plan, Processor, RewriteRecord};
+pub use crate::run::{Bindings, Context, Launch, Outputs, OwnedBuffer, RunError, Running, Scratch};
+pub use crate::serve::{Pending, Pool, PooledContext};
+pub use crate::shape::{OptimizationProfile, ShapeRange, ValueRange};
+pub use crate::trt::{Capabilities, TensorRt};

@@ -5,11 +5,11 @@
 pub mod raw;
 pub mod works;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use nvinfer::{Builder, Device, TensorRt};
-use nvinfer_testkit::{Outcome, Stop};
+use nvinfer_testkit::{Outcome, Stop, run_python};
 
 /// TensorRT and a GPU, or `None` after saying that the benchmark is skipped.
 pub fn machine() -> Option<(TensorRt, Device)> {
@@ -58,6 +58,18 @@ pub fn sharing_timings(trt: TensorRt, family: &str) -> Builder {
     let name = format!("{family} {} {machine}.timings", trt.version()).replace([' ', '/'], "-");
     let usable = trt.capabilities().timing_cache && std::fs::create_dir_all(&folder).is_ok();
     usable.then(|| folder.join(name)).into_iter().fold(builder, Builder::timing_cache)
+}
+
+/// The figure that `onnxruntime_peer.py` prints for `job`.
+pub fn onnxruntime(
+    job: &str,
+    model: &Path,
+    rest: impl IntoIterator<Item = String>,
+) -> Outcome<f64> {
+    let arguments = [job.to_owned(), model.display().to_string()].into_iter().chain(rest);
+    let modules = ["onnxruntime", "onnxruntime_ep_nv_tensorrt_rtx"];
+    let printed = run_python(&modules, include_str!("../onnxruntime_peer.py"), arguments)?;
+    Ok(printed.lines().last().unwrap_or_default().parse()?)
 }
 
 fn microseconds(contender: &mut dyn FnMut()) -> f64 {

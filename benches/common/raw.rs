@@ -79,12 +79,18 @@ impl Raw {
         Ok(Raw { stream, graph, enqueue })
     }
 
+    /// Launches the graph, and does not wait.
+    pub fn replay(&self) {
+        // SAFETY: the context and its buffers are live, and their owner waits.
+        unsafe { cuda::cuGraphLaunch(self.graph, self.stream.cu_stream()).result().unwrap() }
+    }
+
     pub fn run(&self, launch: Launch) {
         let stream = self.stream.cu_stream();
         // SAFETY: the context and its buffers are live, and the run is waited for.
         unsafe {
             if launch == Launch::Graph {
-                cuda::cuGraphLaunch(self.graph, stream).result().unwrap();
+                self.replay();
             } else {
                 assert!((self.enqueue)(stream));
             }

@@ -23,6 +23,10 @@ mod info;
 mod stretch;
 mod tensor;
 
+/// A hash of this crate's source, which tells whether the passes may have changed.
+#[doc(hidden)]
+pub const SOURCE_HASH: &str = env!("NVINFER_SOURCE_HASH");
+
 pub use half::{bf16, f16};
 
 pub use crate::data_type::{DataType, Element};
@@ -66,6 +70,8 @@ mod passes;
 pub mod trial;
 #[cfg(feature = "graph")]
 pub mod uff;
+#[cfg(feature = "graph")]
+mod wire;
 
 #[cfg(feature = "graph")]
 #[doc(hidden)]

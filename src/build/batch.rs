@@ -1,8 +1,9 @@
 //! Whether a network's outputs have a row for each sample, so that a server may batch requests.
 
+use nvinfer_model::{Dim, Model, TensorInfo};
+
 use super::options::Options;
 use super::shapes;
-use crate::{Dim, Model, TensorInfo};
 
 /// Whether the first axis of each input and output of `model` is known to be the batch.
 pub(super) fn runs_through(model: &Model, options: &Options) -> bool {

@@ -7,15 +7,20 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 
 use super::Kind;
 use super::options::Options;
+use crate::error::{Error, Result};
+use crate::files;
+use crate::gpu::Device;
+use crate::plan::Plan;
 use crate::plugin::build as plugins;
-use crate::{ByteSize, Device, Error, Plan, Result, TensorRt, files};
+use crate::trt::{Symptom, TensorRt};
 
-/// Part of each key. Raise it when the passes make another engine of the same model and options.
-const RECIPE: u32 = 7;
+/// Part of each key: the hashes of all code that decides what a model and its options become.
+const SOURCES: [&str; 2] = [env!("NVINFER_SOURCE_HASH"), nvinfer_model::SOURCE_HASH];
 /// How many hexadecimal digits of the hash name an entry.
 const KEY_DIGITS: usize = 32;
 
@@ -49,9 +54,7 @@ pub(super) struct Entry {
 
 fn is_about_the_machine(error: &Error) -> bool {
     match error {
-        Error::TensorRt { messages, .. } => messages
-            .iter()
-            .any(|text| text.contains("OutOfMemory") || text.contains("out of memory")),
+        Error::TensorRt { messages, .. } => Symptom::OutOfMemory.is_in(messages),
         error => !matches!(error, Error::Plan { .. } | Error::Io { .. }),
     }
 }
@@ -66,7 +69,7 @@ impl Entry {
     ) -> Result<Self> {
         let gpu = device.map(Gpu::of).transpose()?;
         let settings =
-            serde_json::json!([RECIPE, trt.version().to_string(), gpu, options.describe()]);
+            serde_json::json!([SOURCES, trt.version().to_string(), gpu, options.record()]);
         let mut key = Sha256::new_with_prefix(settings.to_string());
         for data in options.calibration().into_iter().chain(&options.fp32.samples) {
             data.identify(&mut key)?;
@@ -82,7 +85,7 @@ impl Entry {
                 files.identify(&mut key)?
             }
             Kind::Definition(definition) => {
-                super::network::identify(definition, trt, device, options, &mut key)?
+                super::definition::identify(definition, trt, device, options, &mut key)?
             }
         }
         fs::create_dir_all(folder).map_err(files::failed("create", folder))?;
@@ -155,7 +158,7 @@ impl Entry {
         match plan.metadata() {
             Some(_) => Ok(plan),
             None => {
-                let fault = crate::PlanFault::Metadata { reason: "there is none".into() };
+                let fault = crate::error::PlanFault::Metadata { reason: "there is none".into() };
                 Err(Error::Plan { path: Some(self.path.clone()), fault })
             }
         }
@@ -206,7 +209,7 @@ mod tests {
     use std::cell::RefCell;
 
     use super::*;
-    use crate::Metadata;
+    use crate::plan::Metadata;
 
     fn plan(bytes: &[u8]) -> Plan {
         let version = "10.3.0".parse().unwrap();

@@ -1,130 +1,53 @@
 //! One run of TensorRT's builder.
 
 use std::cell::OnceCell;
+use std::ops::Deref;
 
+use nvinfer_model as model;
+use nvinfer_model::{DataType, Model};
 use nvinfer_sys::portable::{self, Typing};
-use nvinfer_sys::{IBuilder, ILayer, INetworkDefinition, ITensor, ITimingCache, Owned};
+use nvinfer_sys::{ITimingCache, Owned};
 
 use super::config::Config;
-use super::int8::Calibrating;
-use super::options::{DEFAULT_LEVEL, invalid};
-use super::prepare::{Prepared, Reader};
+use super::int8::{self, Calibrating};
+use super::options::DEFAULT_LEVEL;
+use super::prepare::{self, Reader};
 use super::progress::Monitor;
-use super::{Builder, Kind, batch, dla, fp32, int8, onnx, prepare, refit, work};
-use crate::cuda::{hold_off_captures, keeping_context};
-use crate::engine::data_type;
-use crate::error::attempt;
+use super::{Builder, Kind, batch, costs, dla, fp32, refit};
+use crate::build::Precision;
+use crate::error::{Error, Result, invalid};
+use crate::gpu::{Device, hold_off_captures, keeping_context};
+use crate::network::{Prepared, RawNetwork, onnx};
+use crate::plan::{Metadata, Plan};
+use crate::trt::{Capabilities, Symptom, TensorRt, attempt};
 
-use crate::plan::StoredTensor;
-use crate::{
-    Capabilities, DataType, Device, Error, Metadata, Model, Plan, Precision, Result, TensorRt,
-    model,
-};
-
-/// A network and its builder. A parser borrows this, and is kept until the build is over.
-pub(super) struct Network {
-    pub trt: TensorRt,
-    // Before the builder, which must outlive it.
-    definition: Owned<INetworkDefinition>,
-    builder: Owned<IBuilder>,
-    // These three are after the builder, which they must outlive.
-    pub timings: OnceCell<Owned<ITimingCache>>,
-    pub monitor: OnceCell<Monitor>,
-    pub calibrator: OnceCell<Calibrating>,
-    /// The model that a definition parsed.
-    pub parsed: OnceCell<Prepared>,
-    pub implicit_batch: bool,
-    pub strongly_typed: bool,
+/// A network, with the objects that its builder points to.
+pub(crate) struct BuildNetwork {
+    // First, since the others must outlive its builder.
+    raw: RawNetwork,
+    pub(super) timings: OnceCell<Owned<ITimingCache>>,
+    pub(super) monitor: OnceCell<Monitor>,
+    pub(super) calibrator: OnceCell<Calibrating>,
 }
 
-impl Network {
+impl BuildNetwork {
     pub fn new(trt: TensorRt, typing: Typing) -> Result<Self> {
-        attempt("create a builder", || {
-            let builder = trt.sys().create_builder()?;
-            // SAFETY: the builder is live, and is dropped after the network.
-            let definition =
-                unsafe { portable::create_network(trt.sys(), builder.as_ptr(), typing)? };
-            Ok(Network {
-                trt,
-                definition,
-                builder,
-                timings: OnceCell::new(),
-                monitor: OnceCell::new(),
-                calibrator: OnceCell::new(),
-                parsed: OnceCell::new(),
-                implicit_batch: typing == Typing::ImplicitBatch,
-                strongly_typed: typing == Typing::Strong,
-            })
-        })
+        let (timings, monitor, calibrator) = Default::default();
+        Ok(BuildNetwork { raw: RawNetwork::new(trt, typing)?, timings, monitor, calibrator })
     }
 
     /// The empty network that `model` is parsed into, for a build and for a refit alike.
     pub fn for_model(trt: TensorRt, precision: &Precision, model: &Model) -> Result<Self> {
         let is_strong = needs_strong_typing(trt.capabilities(), precision, model);
-        Network::new(trt, if is_strong { Typing::Strong } else { Typing::Weak })
+        BuildNetwork::new(trt, if is_strong { Typing::Strong } else { Typing::Weak })
     }
+}
 
-    /// Whether the builder chooses its types, within the precision flags.
-    pub fn takes_flags(&self) -> bool {
-        self.trt.capabilities().precision_flags && !self.strongly_typed
-    }
+impl Deref for BuildNetwork {
+    type Target = RawNetwork;
 
-    pub fn as_ptr(&self) -> *mut INetworkDefinition {
-        self.definition.as_ptr()
-    }
-
-    pub fn builder(&self) -> *mut IBuilder {
-        self.builder.as_ptr()
-    }
-
-    /// The layers that it owns, each with its `LayerType`, which is empty if the table lacks it.
-    pub fn layers(&self) -> Result<Vec<(*mut ILayer, &'static str)>> {
-        let (trt, network) = (self.trt.sys(), self.as_ptr());
-        // SAFETY: the network is live, and owns a layer at each index below its count.
-        unsafe {
-            let describe = |index| {
-                let layer = trt.INetworkDefinition_getLayer(network, index)?;
-                let kind = trt.table().enumerator("LayerType", trt.ILayer_getType(layer)?);
-                Ok((layer, kind.unwrap_or_default()))
-            };
-            (0..trt.INetworkDefinition_getNbLayers(network)?).map(describe).collect()
-        }
-    }
-
-    /// The inputs and the outputs.
-    fn tensors(&self) -> Result<[Vec<StoredTensor>; 2]> {
-        let (trt, network) = (self.trt.sys(), self.as_ptr());
-        // SAFETY: the network is live, and owns a tensor at each index below its count.
-        unsafe {
-            let inputs = (0..trt.INetworkDefinition_getNbInputs(network)?)
-                .map(|index| self.describe(trt.INetworkDefinition_getInput(network, index)?));
-            let outputs = (0..trt.INetworkDefinition_getNbOutputs(network)?)
-                .map(|index| self.describe(trt.INetworkDefinition_getOutput(network, index)?));
-            // An output that shapes are also computed from is an ordinary one to the caller.
-            let outputs = outputs.map(|output| Ok(StoredTensor { shape_tensor: false, ..output? }));
-            Ok([inputs.collect::<Result<_>>()?, outputs.collect::<Result<_>>()?])
-        }
-    }
-
-    /// # Safety
-    /// `tensor` is one of this network's.
-    unsafe fn describe(&self, tensor: *const ITensor) -> Result<StoredTensor> {
-        let trt = self.trt.sys();
-        let batch: &[i64] = if self.implicit_batch { &[-1] } else { &[] };
-        // SAFETY: the caller vouches for the tensor, which returns a C string.
-        unsafe {
-            Ok(StoredTensor {
-                name: portable::copy_string(trt.ITensor_getName(tensor)?)?
-                    .to_string_lossy()
-                    .into_owned(),
-                data_type: data_type(self.trt, trt.ITensor_getType(tensor)?).to_string(),
-                shape: trt
-                    .ITensor_getDimensions(tensor)?
-                    .extents()
-                    .map(|extents| [batch, extents].concat()),
-                shape_tensor: !self.implicit_batch && trt.ITensor_isShapeTensor(tensor)?,
-            })
-        }
+    fn deref(&self) -> &RawNetwork {
+        &self.raw
     }
 }
 
@@ -165,16 +88,21 @@ pub(super) fn compile(
                 keeping_context(|| prepare::prepare(original, settings, Reader::Loaded(trt)))
                     .map_err(|error| blame_data_dependent_shapes(error, trt))?;
             let Prepared { model, rewritten, .. } = &prepared;
-            let network = Network::for_model(trt, &options.precision, model)?;
+            let network = BuildNetwork::for_model(trt, &options.precision, model)?;
             let fp16 = fp16 || model.uses(DataType::F16);
             onnx::parse(&network, model)
                 .and_then(|_parser| finish(settings, &network, device, fp16, Some(&prepared)))
                 .map(|plan| {
-                    plan.with_work(work::describe(&network, options, [original, model], rewritten))
+                    plan.with_costs(costs::describe(
+                        &network,
+                        options,
+                        [original, model],
+                        rewritten,
+                    ))
                 })
         }
         Kind::Definition(definition) => {
-            super::network::compile(definition, settings, trt, device, fp16)
+            super::definition::compile(definition, settings, trt, device, fp16)
         }
         Kind::NvidiaParser(files) => {
             if options.rewrites.as_ref().is_some_and(|chosen| !chosen.is_empty()) {
@@ -185,7 +113,7 @@ pub(super) fn compile(
                 |can| can.caffe_and_uff_parsers,
             )?;
             files.check_files()?;
-            let network = Network::new(trt, Typing::ImplicitBatch)?;
+            let network = BuildNetwork::new(trt, Typing::ImplicitBatch)?;
             let _parser = files.parse(&network)?;
             finish(settings, &network, device, fp16, None)
         }
@@ -194,7 +122,7 @@ pub(super) fn compile(
 
 pub(super) fn finish(
     settings: &Builder,
-    network: &Network,
+    network: &BuildNetwork,
     device: Option<Device>,
     fp16: bool,
     prepared: Option<&Prepared>,
@@ -245,7 +173,7 @@ pub(super) fn finish(
         log::warn!("the timing cache was not saved: {error}");
     }
     let mut metadata =
-        Metadata::new(&bytes, trt.version(), device, settings.options.describe(), tensors);
+        Metadata::new(&bytes, trt.version(), device, settings.options.record(), tensors);
     (metadata.placement, metadata.outline) = (placement, outline);
     metadata.batched = network.implicit_batch;
     metadata.conditional = network.layers()?.iter().any(|&(_, kind)| kind == "kCONDITION");
@@ -254,6 +182,7 @@ pub(super) fn finish(
     }
     if let Some(Prepared { rewritten, kept, .. }) = prepared.or(network.parsed.get()) {
         metadata.rewrites = rewritten.iter().map(ToString::to_string).collect();
+        metadata.rewrite_records = rewritten.iter().map(Into::into).collect();
         metadata.kept_in_fp32 = kept.iter().map(ToString::to_string).collect();
     }
     Ok(Plan::vouched_for(bytes, metadata, None))
@@ -271,21 +200,17 @@ fn require_bf16(trt: TensorRt, device: Option<Device>) -> Result<()> {
 
 /// Without strong typing, a tensor of FP16 needs the builder's flag, which allows FP16 everywhere.
 fn blame_precision(error: Error) -> Error {
-    match &error {
-        Error::TensorRt { messages, .. }
-            if messages.iter().any(|text| text.contains("fp16 is not configured")) =>
-        {
-            let reason = "on this TensorRT, a network with FP16 tensors needs `Precision::Fp16`";
-            Error::InvalidOption { option: "precision", reason: reason.into() }
-        }
-        _ => error,
+    if !Symptom::Fp16NotEnabled.explains(&error) {
+        return error;
     }
+    let reason = "on this TensorRT, a network with FP16 tensors needs `Precision::Fp16`";
+    Error::InvalidOption { option: "precision", reason: reason.into() }
 }
 
 /// TensorRT 8.5 and older compile attention with cuBLAS, whatever the tactic sources are.
 fn blame_cublas(mut error: Error, trt: TensorRt) -> Error {
     if let Error::TensorRt { messages, .. } = &mut error
-        && messages.iter().any(|text| text.contains("any implementation for node {ForeignNode"))
+        && Symptom::NoKernelForFusedNode.is_in(messages)
         && let Some(library) = portable::missing_cublas(trt.sys())
     {
         let advice = "install cuBLAS 11, such as the package nvidia-cublas-cu11";
@@ -311,10 +236,10 @@ fn blame_data_dependent_shapes(error: Error, trt: TensorRt) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use nvinfer_model::GraphBuilder;
     use nvinfer_sys::Table;
 
     use super::*;
-    use crate::GraphBuilder;
 
     #[test]
     fn tensorrt_10_keeps_the_types_that_flags_would_lose() {

@@ -2,26 +2,29 @@
 
 use std::path::Path;
 
-use nvinfer_sys::{IBuilderConfig, Owned, portable};
+use nvinfer_sys::{IBuilderConfig, Logged, Owned, portable};
 
-use super::compile::Network;
-use super::options::{DEFAULT_LEVEL, Options, invalid};
+use super::compile::BuildNetwork;
+use super::options::{DEFAULT_LEVEL, Options};
 use super::progress::Monitor;
 use super::{Builder, shapes};
-use crate::error::{accepted, attempt};
+use crate::error::{Error, Result, invalid};
+use crate::files;
+use crate::gpu::Device;
 use crate::plan::StoredTensor;
-use crate::{Device, Error, OptimizationProfile, Result, files};
+use crate::shape::OptimizationProfile;
+use crate::trt::{Symptom, accepted, attempt};
 
 /// The fields drop in this order, each before what it borrows.
 pub(super) struct Config<'a> {
     config: Owned<IBuilderConfig>,
     timing_file: Option<&'a Path>,
-    network: &'a Network,
+    network: &'a BuildNetwork,
 }
 
 impl<'a> Config<'a> {
     pub fn new(
-        network: &'a Network,
+        network: &'a BuildNetwork,
         settings: &'a Builder,
         inputs: &[StoredTensor],
         device: Option<Device>,
@@ -126,7 +129,7 @@ impl<'a> Config<'a> {
         let bytes = files::read_if_present(path)?.unwrap_or_default();
         // SAFETY: the configuration is live, and is dropped before the cache, which copies the bytes.
         let loaded = attempt("use the timing cache", || unsafe {
-            let (cache, messages) = nvinfer_sys::watch_this_thread(|| {
+            let (cache, Logged { errors: messages, .. }) = nvinfer_sys::watch_this_thread(|| {
                 let cache =
                     trt.IBuilderConfig_createTimingCache(config, bytes.as_ptr(), bytes.len());
                 Owned::new(trt, cache?)
@@ -167,5 +170,5 @@ impl<'a> Config<'a> {
 /// Whether these errors mean that a file is no timing cache. TensorRT 8 then gives an empty one, which
 /// would be saved over the file. It also fails to read its compiler's part of its own files.
 fn is_unread(errors: &[String]) -> bool {
-    errors.first().is_some_and(|first| !first.contains("myelinCache"))
+    errors.first().is_some_and(|first| !Symptom::UnreadCompilerTimings.is_in(&[first]))
 }

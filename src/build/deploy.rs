@@ -7,9 +7,10 @@ use std::sync::{PoisonError, RwLock};
 use nvinfer_sys::IBuilderConfig;
 
 use super::Builder;
-use super::options::invalid;
-use crate::error::accepted;
-use crate::{Device, Error, Plan, Result, TensorRt};
+use crate::error::{Error, Result, invalid};
+use crate::gpu::Device;
+use crate::plan::{Plan, RecordedOptions};
+use crate::trt::{Symptom, TensorRt, accepted};
 
 /// A library whose kernels the builder may choose, and which the plan then needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +41,7 @@ pub enum HardwareCompatibility {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Deployment {
+pub(crate) struct Deployment {
     libraries: Option<BTreeSet<TacticLibrary>>,
     refittable: bool,
     strip_weights: bool,
@@ -145,11 +146,7 @@ impl Deployment {
     /// Names the cause where TensorRT-RTX fails an internal check as it compiles for a refit, which
     /// it does with the GPU's driver.
     pub fn explain(&self, error: Error, trt: TensorRt, device: Option<Device>) -> Error {
-        let Error::TensorRt { messages, .. } = &error else { return error };
-        if device.is_some()
-            || !self.is_refittable()
-            || !messages.iter().any(|text| text.contains("Myelin"))
-        {
+        if device.is_some() || !self.is_refittable() || !Symptom::CompilerFailed.explains(&error) {
             return error;
         }
         let option = if self.strip_weights { "strip_weights" } else { "refittable" };
@@ -158,8 +155,8 @@ impl Deployment {
         Error::InvalidOption { option, reason }
     }
 
-    /// The options that were set, so that the cache's keys are otherwise as without them.
-    pub fn describe(&self) -> impl Iterator<Item = (String, String)> {
+    /// Its part of [`Options::record`](super::Options::record).
+    pub fn record(&self) -> RecordedOptions {
         // No `..` here: a new option must not be left out of the key.
         let Deployment {
             libraries,
@@ -170,7 +167,6 @@ impl Deployment {
             hardware,
             gpus,
         } = self;
-        let flag = |enabled: bool| enabled.then(|| "true".to_owned());
         let gpus = gpus
             .as_ref()
             .map(|all| Vec::from_iter(all.iter().map(|(major, minor)| format!("{major}.{minor}"))));
@@ -179,14 +175,18 @@ impl Deployment {
                 "tactic_libraries",
                 libraries.as_ref().map(|all| format!("{:?}", Vec::from_iter(all))),
             ),
-            ("refittable", flag(*refittable || *strip_weights)),
-            ("strip_weights", flag(*strip_weights)),
-            ("version_compatible", flag(*version_compatible)),
-            ("exclude_lean_runtime", flag(*exclude_lean_runtime)),
             ("hardware_compatibility", hardware.map(|level| format!("{level:?}"))),
             ("target_gpus", gpus.map(|all| all.join(","))),
         ];
-        all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        let others = all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        RecordedOptions {
+            refittable: *refittable || *strip_weights,
+            strip_weights: *strip_weights,
+            version_compatible: *version_compatible,
+            exclude_lean_runtime: *exclude_lean_runtime,
+            others: others.collect(),
+            ..RecordedOptions::default()
+        }
     }
 
     /// # Safety

@@ -3,10 +3,11 @@
 use nvinfer_sys::ILayer;
 use nvinfer_sys::portable::copy_string;
 
-use super::compile::Network;
+use super::compile::BuildNetwork;
 use super::config::Config;
-use crate::dla::checked_core;
-use crate::{Error, Placement, Processor, Result};
+use crate::error::{Error, Result};
+use crate::plan::{Placement, Processor};
+use crate::trt::dla::checked_core;
 
 /// Which deep learning accelerator to build for: see [`Builder::dla`](crate::Builder::dla).
 ///
@@ -40,7 +41,11 @@ impl Dla {
 
 /// Gives the network to the DLA, and asks which layers it takes. The answer depends on the
 /// precision and the shapes, so `config` must be otherwise complete.
-pub(super) fn configure(dla: Dla, network: &Network, config: &Config) -> Result<Vec<Placement>> {
+pub(super) fn configure(
+    dla: Dla,
+    network: &BuildNetwork,
+    config: &Config,
+) -> Result<Vec<Placement>> {
     let (trt, config) = (network.trt.sys(), config.as_ptr());
     // SAFETY: the builder, the configuration and the network are live; each value is this
     // version's; and the network owns its layers.
@@ -80,7 +85,7 @@ pub(super) fn explain(mut error: Error, dla: Option<Dla>, placement: &[Placement
 mod tests {
     use super::super::options::Options;
     use super::*;
-    use crate::{Metadata, Plan};
+    use crate::plan::{Metadata, Plan};
 
     fn placement() -> Vec<Placement> {
         [("conv", Processor::Dla), ("top", Processor::Gpu)]
@@ -102,7 +107,9 @@ mod tests {
     fn each_choice_has_its_own_cache_key() {
         let choices = [Dla::core(0), Dla::core(1), Dla::core(0).gpu_fallback(true)].map(Some);
         let keys = choices.into_iter().chain([None]);
-        let keys = keys.map(|dla| Options { dla, ..Options::default() }.describe());
+        let keys = keys.map(|dla| {
+            serde_json::json!(Options { dla, ..Options::default() }.record()).to_string()
+        });
         assert_eq!(keys.collect::<std::collections::BTreeSet<_>>().len(), 4);
     }
 
@@ -111,7 +118,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let saved = |dla: Option<Dla>| {
             let (bytes, path) = ([&b"ptrt"[..], &[0; 24]].concat(), folder.path().join("plan"));
-            let options = Options { dla, ..Options::default() }.describe();
+            let options = Options { dla, ..Options::default() }.record();
             let version = "8.5.2".parse().unwrap();
             let mut metadata = Metadata::new(&bytes, version, None, options, Default::default());
             metadata.placement = dla.map(|_| placement()).unwrap_or_default();

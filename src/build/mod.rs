@@ -2,53 +2,54 @@
 
 mod batch;
 mod cache;
-#[cfg(feature = "reference")]
-pub mod check;
+pub(crate) mod calibration;
 mod compile;
 mod config;
+mod costs;
+mod definition;
 mod deploy;
 mod dla;
-mod fp32;
+pub(crate) mod fp32;
 mod int8;
-pub mod network;
-mod nvidia_parser;
-mod onnx;
-mod options;
-mod prepare;
+pub(crate) mod options;
+pub(crate) mod prepare;
 mod progress;
 mod refit;
-mod rewrite;
-mod shapes;
-mod work;
+pub(crate) mod shapes;
 
 use std::fmt;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use cache::Entry;
 pub use deploy::{HardwareCompatibility, TacticLibrary};
 pub use dla::Dla;
 pub use fp32::Fix;
-pub use nvidia_parser::{NvidiaParser, UffInputOrder};
+use nvinfer_model::{Model, Rewrite, Target};
 use options::Options;
 pub use options::Precision;
 pub use progress::Progress;
 
-use crate::{
-    ByteSize, Calibration, Device, Engine, Error, Model, OptimizationProfile, Plan, Result,
-    Rewrite, Target, TensorRt,
-};
+use crate::build::calibration::Calibration;
+use crate::engine::Engine;
+use crate::error::{Error, Result, invalid};
+use crate::gpu::Device;
+use crate::network::{Define, Definition, NvidiaParser};
+use crate::plan::Plan;
+use crate::shape::OptimizationProfile;
+use crate::trt::TensorRt;
 
 /// What a [`Builder`] builds from: a `&Model`, a `&NvidiaParser` or a `&network::Definition`.
 #[derive(Clone, Copy, Debug)]
 pub struct Source<'a>(Kind<'a>);
 
 #[derive(Clone, Copy, Debug)]
-enum Kind<'a> {
+pub(crate) enum Kind<'a> {
     Model(&'a Model),
     NvidiaParser(&'a NvidiaParser),
-    Definition(&'a dyn network::Define),
+    Definition(&'a dyn Define),
 }
 
 impl<'a> From<&'a Model> for Source<'a> {
@@ -63,6 +64,19 @@ impl<'a> From<&'a NvidiaParser> for Source<'a> {
     }
 }
 
+impl<'a> From<&'a Definition<'_>> for Source<'a> {
+    fn from(definition: &'a Definition<'_>) -> Self {
+        Source(Kind::Definition(definition))
+    }
+}
+
+impl TensorRt {
+    /// A builder with the default options.
+    pub fn builder(&self) -> Builder {
+        Builder::new().tensorrt(*self)
+    }
+}
+
 /// The options for building engines. They mean the same on every TensorRT: each is honoured, or
 /// the build is refused with the reason.
 #[derive(Clone, Default)]
@@ -70,10 +84,10 @@ impl<'a> From<&'a NvidiaParser> for Source<'a> {
 pub struct Builder {
     trt: Option<TensorRt>,
     device: Option<Device>,
-    options: Options,
-    cache_dir: Option<PathBuf>,
+    pub(crate) options: Options,
+    pub(crate) cache_dir: Option<PathBuf>,
     cache_limit: Option<ByteSize>,
-    timing_cache: Option<PathBuf>,
+    pub(crate) timing_cache: Option<PathBuf>,
     progress: Option<progress::Observer>,
 }
 
@@ -324,22 +338,19 @@ impl Builder {
         let needs_whole = self.options.calibration().is_some() || self.options.fp32.any();
         let rewrites = self.options.rewrites.as_ref().is_none_or(|chosen| !chosen.is_empty());
         if needs_whole && asked == Some(true) {
-            return options::invalid(
-                "fold",
-                "calibration, samples and pins are for the whole model",
-            );
+            return invalid("fold", "calibration, samples and pins are for the whole model");
         }
         Ok(asked.unwrap_or(rewrites && !needs_whole))
     }
 
-    fn start(&self) -> Result<TensorRt> {
+    pub(crate) fn start(&self) -> Result<TensorRt> {
         self.options.check()?;
         let trt = self.trt.map_or_else(TensorRt::load, Ok)?;
         trt.sys().require_builder()?;
         Ok(trt)
     }
 
-    fn gpu(&self) -> Result<Device> {
+    pub(crate) fn gpu(&self) -> Result<Device> {
         self.device.map_or_else(|| Device::new(0), Ok)
     }
 

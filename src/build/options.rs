@@ -1,12 +1,18 @@
 //! The options that decide which engine comes out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
+use bytesize::ByteSize;
+use nvinfer_model::Rewrite;
+
 use super::deploy::Deployment;
-use super::fp32::Wishes;
+use super::fp32::Fp32Overrides;
 use super::shapes::Shapes;
-use crate::{ByteSize, Calibration, Dla, Error, Result, Rewrite};
+use crate::build::Dla;
+use crate::build::calibration::Calibration;
+use crate::error::{Result, invalid};
+use crate::plan::{PrecisionKind, RecordedOptions};
 
 /// The type that a network computes in. Its inputs and outputs keep their own types.
 #[derive(Clone, Debug, Default)]
@@ -29,29 +35,33 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub(super) fn has_fp16(&self) -> bool {
+    pub(crate) fn kind(&self) -> PrecisionKind {
+        match self {
+            Precision::Fp32 => PrecisionKind::Fp32,
+            Precision::Fp16 => PrecisionKind::Fp16,
+            Precision::Bf16 => PrecisionKind::Bf16,
+            Precision::Int8(_) => PrecisionKind::Int8,
+        }
+    }
+
+    pub(crate) fn has_fp16(&self) -> bool {
         matches!(self, Precision::Fp16 | Precision::Int8(_))
     }
 }
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Precision::Fp32 => "fp32",
-            Precision::Fp16 => "fp16",
-            Precision::Bf16 => "bf16",
-            Precision::Int8(_) => "int8",
-        })
+        f.pad(self.kind().name())
     }
 }
 
 /// The level that every version builds at, whether or not it has others.
-pub(super) const DEFAULT_LEVEL: u8 = 3;
+pub(crate) const DEFAULT_LEVEL: u8 = 3;
 
 #[derive(Clone, Debug)]
-pub(super) struct Options {
+pub(crate) struct Options {
     pub precision: Precision,
-    pub fp32: Wishes,
+    pub fp32: Fp32Overrides,
     pub tf32: bool,
     pub max_batch_size: Option<usize>,
     pub shapes: Shapes,
@@ -71,7 +81,7 @@ impl Default for Options {
     fn default() -> Self {
         Options {
             precision: Precision::default(),
-            fp32: Wishes::default(),
+            fp32: Fp32Overrides::default(),
             tf32: true,
             max_batch_size: None,
             shapes: Shapes::default(),
@@ -85,10 +95,6 @@ impl Default for Options {
             unlowered: false,
         }
     }
-}
-
-pub(super) fn invalid<T>(option: &'static str, reason: impl Into<String>) -> Result<T> {
-    Err(Error::InvalidOption { option, reason: reason.into() })
 }
 
 impl Options {
@@ -125,8 +131,8 @@ impl Options {
         self.shapes.check(self.max_batch_size)
     }
 
-    /// The options as text, for the metadata and the cache's key. They are resolved.
-    pub fn describe(&self) -> BTreeMap<String, String> {
+    /// The options for the metadata and the cache's key. Their pins are resolved.
+    pub fn record(&self) -> RecordedOptions {
         // No `..` here: a new option must not be left out of the key.
         let Options {
             precision,
@@ -144,18 +150,13 @@ impl Options {
             unlowered: _,
         } = self;
         let plain = [
-            ("precision", Some(precision.to_string())),
             ("calibration", self.calibration().map(ToString::to_string)),
             ("keep_fp32", (!fp32.names.is_empty()).then(|| format!("{:?}", fp32.names))),
             ("fp16_samples", fp32.samples.as_ref().map(ToString::to_string)),
             ("fp16_safeguards", fp32.unguarded.then(|| false.to_string())),
-            ("tf32", Some(tf32.to_string())),
-            ("max_batch_size", max_batch_size.map(|size| size.to_string())),
             ("workspace", workspace.map(|size| size.as_u64().to_string())),
             ("timing_iterations", timing_iterations.map(|count| count.to_string())),
-            ("debug_sync", Some(debug_sync.to_string())),
             ("optimization_level", Some(optimization_level.to_string())),
-            ("dla core", dla.map(|dla| dla.core.to_string())),
             ("dla gpu_fallback", dla.map(|dla| dla.gpu_fallback.to_string())),
             (
                 "rewrites",
@@ -165,6 +166,16 @@ impl Options {
             ),
         ];
         let plain = plain.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        plain.chain(shapes.describe()).chain(deployment.describe()).collect()
+        let mut record = RecordedOptions {
+            precision: Some(precision.kind()),
+            tf32: Some(*tf32),
+            debug_sync: Some(*debug_sync),
+            max_batch_size: *max_batch_size,
+            profile_count: Some(shapes.profiles.len()).filter(|&count| count > 1),
+            dla_core: dla.map(|dla| dla.core),
+            ..deployment.record()
+        };
+        record.others.extend(plain.chain(shapes.describe()));
+        record
     }
 }

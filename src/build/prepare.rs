@@ -1,25 +1,20 @@
-//! The passes that the options call for.
+//! The passes that take a model to the parser: one list.
 
 use std::collections::BTreeSet;
 
-use super::options::{Options, invalid};
-use super::{Builder, fp32, int8, shapes};
-use crate::model::{KeptNode, Lowering, Rewritten};
-use crate::{
-    Capabilities, Dim, Model, Precision, Result, Rewrite, Target, TensorInfo, TensorRt, plugin,
-};
+use nvinfer_model::{Dim, KeptNode, Lowering, Model, Rewrite, Rewritten, Target, TensorInfo};
 
-/// A model that is ready for the builder, and what was done to it.
-pub(super) struct Prepared {
-    pub model: Model,
-    pub rewritten: Vec<Rewritten>,
-    /// The nodes that stay in FP32 although the precision is lower.
-    pub kept: Vec<KeptNode>,
-}
+use super::options::Options;
+use super::{Builder, fp32, int8, shapes};
+use crate::build::Precision;
+use crate::error::{Result, invalid};
+use crate::network::Prepared;
+use crate::plugin;
+use crate::trt::{Capabilities, TensorRt};
 
 /// The ONNX parser that a model is prepared for.
 #[derive(Clone, Copy)]
-pub(super) enum Reader {
+pub(crate) enum Reader {
     /// The TensorRT that builds it now.
     Loaded(TensorRt),
     /// The target of `convert`. It gets no builder flags, so the precision is written into the model.
@@ -31,20 +26,11 @@ impl Reader {
         if let Reader::Loaded(trt) = self { Some(trt) } else { None }
     }
 
-    /// Lowers `model` for it, and gives the notes.
-    pub fn lower(self, model: &mut Model, options: &Options) -> Result<Vec<String>> {
+    fn target(self) -> Target {
         match self {
-            Reader::Loaded(trt) => self.lower_to(trt.target(), model, options),
-            Reader::Other(target) => self.lower_to(target, model, options),
+            Reader::Loaded(trt) => trt.target(),
+            Reader::Other(target) => target,
         }
-    }
-
-    fn lower_to(self, target: Target, model: &mut Model, options: &Options) -> Result<Vec<String>> {
-        if options.unlowered {
-            return Ok(Vec::new());
-        }
-        let lowering = lowering(target, model, options, self)?;
-        Ok(model.lower(lowering)?.notes)
     }
 }
 
@@ -65,39 +51,106 @@ pub(super) fn lowering(
     Ok(lowering.keep_weights(options.deployment.is_refittable()))
 }
 
-/// The model that all else starts from: with the batch that the options ask for, in standard
-/// operations, and with its constants folded. The notes are those of lowering.
-pub(super) fn shaped(
-    model: &Model,
-    options: &Options,
+/// What a model can go through on its way to the parser.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pass {
+    RaiseOpset,
+    Batch,
+    /// Folds constants, and replaces what is not standard ONNX.
+    Standardize,
+    Int8,
+    Rewrites,
+    ExactSigmoids,
+    Lower,
+    Precision,
+    SplitProducts,
+    /// The last two may have brought forms that the parser does not read.
+    LowerAgain,
+    AvoidRtxFaults,
+}
+
+type Step = fn(&mut Preparation) -> Result<()>;
+
+/// Every pass, in order. Each does nothing unless the options or the reader call for it.
+const PASSES: [(Pass, Step); 11] = [
+    (Pass::RaiseOpset, |it| Ok(it.model.raise_opset().map(drop)?)),
+    (Pass::Batch, batch),
+    (Pass::Standardize, |it| it.lower(Target::ONNX)),
+    (Pass::Int8, |it| {
+        it.rewritten = int8::prepare(&mut it.model, it.source, it.settings, it.reader.trt())?;
+        Ok(())
+    }),
+    (Pass::Rewrites, rewrite),
+    (Pass::ExactSigmoids, exact_sigmoids),
+    (Pass::Lower, |it| it.lower(it.reader.target())),
+    (Pass::Precision, |it| {
+        it.kept = fp32::lower(&mut it.model, it.source, it.settings, it.reader, &it.rewritten)?;
+        Ok(())
+    }),
+    (Pass::SplitProducts, split_products),
+    (Pass::LowerAgain, lower_again),
+    (Pass::AvoidRtxFaults, avoid_rtx_faults),
+];
+
+struct Preparation<'a> {
+    source: &'a Model,
+    settings: &'a Builder,
     reader: Reader,
-) -> Result<(Model, Vec<String>)> {
-    let mut model = model.clone();
-    model.raise_opset()?;
-    if needs_batch(&model, options)? {
-        model.make_batch_dynamic()?;
+    model: Model,
+    rewritten: Vec<Rewritten>,
+    kept: Vec<KeptNode>,
+    /// What lowering has to tell the user.
+    notes: Vec<String>,
+}
+
+impl Preparation<'_> {
+    fn can(&self, test: fn(Capabilities) -> bool) -> bool {
+        self.reader.trt().is_some_and(|trt| test(trt.capabilities()))
     }
-    let notes = reader.lower_to(Target::ONNX, &mut model, options)?;
-    Ok((model, notes))
+
+    fn lower(&mut self, target: Target) -> Result<()> {
+        let options = &self.settings.options;
+        if !options.unlowered {
+            let lowering = lowering(target, &self.model, options, self.reader)?;
+            self.notes.extend(self.model.lower(lowering)?.notes);
+        }
+        Ok(())
+    }
+}
+
+/// `source` after the passes that are `wanted`.
+pub(crate) fn run(
+    source: &Model,
+    settings: &Builder,
+    reader: Reader,
+    wanted: impl Fn(Pass) -> bool,
+) -> Result<Prepared> {
+    let (model, (rewritten, kept, notes)) = (source.clone(), Default::default());
+    let mut state = Preparation { source, settings, reader, model, rewritten, kept, notes };
+    PASSES.iter().filter(|(pass, _)| wanted(*pass)).try_for_each(|(_, step)| step(&mut state))?;
+    let Preparation { model, rewritten, kept, notes, .. } = state;
+    // Only a model that goes on to the parser is reported.
+    if wanted(Pass::AvoidRtxFaults) {
+        rewritten.iter().for_each(|change| log::info!("{change}"));
+        let mut seen = BTreeSet::new();
+        notes.iter().filter(|note| seen.insert(*note)).for_each(|note| log::warn!("{note}"));
+    }
+    Ok(Prepared { model, rewritten, kept })
 }
 
 /// The model as `reader` is to see it.
-pub(super) fn prepare(source: &Model, settings: &Builder, reader: Reader) -> Result<Prepared> {
-    let (options, trt) = (&settings.options, reader.trt());
-    let can = trt.map(|trt| trt.capabilities());
-    let (mut model, notes) = shaped(source, options, reader)?;
-    let rewritten = int8::prepare(&mut model, source, settings, trt)?;
-    let rewritten = super::rewrite::apply(&mut model, source, options, reader, rewritten)?;
-    rewritten.iter().for_each(|change| log::info!("{change}"));
-    let tf32_flag = can.is_some_and(|can| can.tf32_flag);
-    // These versions approximate sigmoids, whatever the flag says.
-    if !options.tf32
-        && tf32_flag
-        && (matches!(options.precision, Precision::Fp32) || !options.fp32.names.is_empty())
-    {
-        model.expand_sigmoids()?;
-    }
-    finish(model, source, settings, reader, rewritten, notes)
+pub(crate) fn prepare(source: &Model, settings: &Builder, reader: Reader) -> Result<Prepared> {
+    run(source, settings, reader, |_| true)
+}
+
+/// The model with the batch that the options ask for, in standard operations.
+pub(crate) fn shaped(source: &Model, settings: &Builder, reader: Reader) -> Result<Model> {
+    Ok(run(source, settings, reader, |pass| pass <= Pass::Standardize)?.model)
+}
+
+/// Whether `pass` comes before a model is lowered, and leaves it in FP32.
+pub(crate) fn is_before_precision(pass: Pass) -> bool {
+    pass <= Pass::Standardize || pass == Pass::Rewrites
 }
 
 /// A model as a definition's `parse` gives it to the parser: with its precision, and no rewrites.
@@ -109,42 +162,69 @@ pub(super) fn for_definition(
     let mut settings = settings.clone();
     // A definition's pins are names of TensorRT's layers.
     settings.options.fp32.names.clear();
-    finish(source.clone(), source, &settings, Reader::Loaded(trt), Vec::new(), Vec::new())
+    run(source, &settings, Reader::Loaded(trt), |pass| pass >= Pass::Lower)
 }
 
-/// Lowers `model`, which was made of `source`, and gives it its precision.
-fn finish(
-    mut model: Model,
-    source: &Model,
-    settings: &Builder,
-    reader: Reader,
-    rewritten: Vec<Rewritten>,
-    mut notes: Vec<String>,
-) -> Result<Prepared> {
-    let (options, can) = (&settings.options, reader.trt().map(|trt| trt.capabilities()));
-    // The precision is chosen for the nodes that will run, and may bring forms of its own.
-    notes.extend(reader.lower(&mut model, options)?);
-    let kept = fp32::lower(&mut model, source, settings, reader, &rewritten)?;
-    if !options.tf32 && !can.is_some_and(|can| can.tf32_flag) {
-        model.split_fp32_products()?;
+fn batch(it: &mut Preparation) -> Result<()> {
+    if needs_batch(&it.model, &it.settings.options)? {
+        it.model.make_batch_dynamic()?;
     }
-    if !options.tf32 || !matches!(options.precision, Precision::Fp32) {
-        notes.extend(reader.lower(&mut model, options)?);
+    Ok(())
+}
+
+fn rewrite(it: &mut Preparation) -> Result<()> {
+    let options = &it.settings.options;
+    let mut chosen = rewrites(options, it.reader.trt().map(|trt| trt.capabilities()));
+    // A pin follows its layer through the other rewrites, so those come first.
+    let splits_later = options.fp32.any() && chosen.contains(&Rewrite::LongSums);
+    chosen.retain(|&rewrite| !(splits_later && rewrite == Rewrite::LongSums));
+    // Only a model that is handed back to the user can be given another size.
+    let sizes_are_final = it.reader.trt().is_some();
+    it.rewritten.extend(it.model.rewrite_with(&chosen, &[], sizes_are_final)?);
+    if splits_later {
+        let pinned = fp32::pinned_nodes(options, [it.source, &it.model], &it.rewritten)?;
+        let splits = it.model.rewrite_with(&[Rewrite::LongSums], &pinned, sizes_are_final)?;
+        it.rewritten.extend(splits);
     }
-    if can.is_some_and(|can| can.compiles_at_run_time) {
-        model.protect_biases()?;
-        if !options.unlowered {
-            model.protect_reductions()?;
+    Ok(())
+}
+
+/// The versions that have the TF32 flag approximate sigmoids, whatever it says.
+fn exact_sigmoids(it: &mut Preparation) -> Result<()> {
+    let options = &it.settings.options;
+    let has_fp32 = matches!(options.precision, Precision::Fp32) || !options.fp32.names.is_empty();
+    if !options.tf32 && has_fp32 && it.can(|can| can.tf32_flag) {
+        it.model.expand_sigmoids()?;
+    }
+    Ok(())
+}
+
+fn split_products(it: &mut Preparation) -> Result<()> {
+    if !it.settings.options.tf32 && !it.can(|can| can.tf32_flag) {
+        it.model.split_fp32_products()?;
+    }
+    Ok(())
+}
+
+fn lower_again(it: &mut Preparation) -> Result<()> {
+    let options = &it.settings.options;
+    let is_unchanged = options.tf32 && matches!(options.precision, Precision::Fp32);
+    if is_unchanged { Ok(()) } else { it.lower(it.reader.target()) }
+}
+
+fn avoid_rtx_faults(it: &mut Preparation) -> Result<()> {
+    if it.can(|can| can.compiles_at_run_time) {
+        it.model.protect_biases()?;
+        if !it.settings.options.unlowered {
+            it.model.protect_reductions()?;
         }
     }
-    let mut seen = BTreeSet::new();
-    notes.iter().filter(|note| seen.insert(*note)).for_each(|note| log::warn!("{note}"));
-    Ok(Prepared { model, rewritten, kept })
+    Ok(())
 }
 
 /// The rewrites that were asked for, or else those that `benches/rewrites.rs` finds faster, and
 /// the one that FP16 needs.
-pub(super) fn rewrites(options: &Options, can: Option<Capabilities>) -> Vec<Rewrite> {
+fn rewrites(options: &Options, can: Option<Capabilities>) -> Vec<Rewrite> {
     if let Some(chosen) = &options.rewrites {
         return chosen.iter().copied().collect();
     }

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{Callback, IProgressMonitor, Library, This, hold_panic};
 
-use crate::cuda::keeping_context;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::gpu::keeping_context;
 
 /// How far one phase of a build has come. Phases nest.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,19 +6,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 
+use nvinfer_model::{Model, outline};
 use nvinfer_sys::portable::copy_string;
 use sha2::{Digest, Sha256};
 
-use super::compile::Network;
-use super::network::weights_of;
-use super::options::invalid;
-use super::prepare::{self, Prepared, Reader};
-use super::{Builder, Kind, onnx};
-use crate::cuda::hold_off_captures;
-use crate::engine::{Values, data_type};
-use crate::model::outline;
-use crate::plan::Outline;
-use crate::{Model, Plan, Refit, RefitFault, Result};
+use super::compile::BuildNetwork;
+use super::prepare::{self, Reader};
+use super::{Builder, Kind};
+use crate::engine::{Refit, Values};
+use crate::error::{RefitFault, Result, invalid};
+use crate::gpu::hold_off_captures;
+use crate::network::{Prepared, onnx, weights_of};
+use crate::plan::{Outline, Plan, RecordedOptions};
+use crate::trt::data_type;
 
 impl Builder {
     /// Loads `plan` and sets all its weights to those of `model`, which is far quicker than a build.
@@ -47,7 +47,7 @@ impl Builder {
         let prepared = prepare::prepare(model, &settings, Reader::Loaded(trt))?;
         let _current = device.map(|device| device.enter()).transpose()?;
         let _no_captures = hold_off_captures();
-        let network = Network::for_model(trt, &settings.options.precision, &prepared.model)?;
+        let network = BuildNetwork::for_model(trt, &settings.options.precision, &prepared.model)?;
         let _parser = onnx::parse(&network, &prepared.model)?;
         // SAFETY: the parser, which owns the weights, is dropped after them.
         let layers = unsafe { Layers::of(&network)? };
@@ -80,8 +80,10 @@ impl Builder {
                 "the plan has no metadata of a model that it was built from; set its weights by name",
             );
         };
-        let (built, ours) = (metadata.options(), self.options.describe());
-        let mut names = built.keys().chain(ours.keys()).filter(|name| *name != "strip_weights");
+        let strip_weights = metadata.options.strip_weights;
+        let ours = BTreeMap::from(RecordedOptions { strip_weights, ..self.options.record() });
+        let built = metadata.options();
+        let mut names = built.keys().chain(ours.keys());
         if let Some(name) = names.find(|name| built.get(*name) != ours.get(*name)) {
             let [built, ours] = [built, &ours].map(|all| all.get(name).map_or("unset", |it| it));
             return invalid("refit", format!("{name} was {built} in the build, and is {ours} now"));
@@ -124,7 +126,7 @@ fn compare(built: &Outline, now: &Outline, is_rewritten: bool) -> Result<()> {
 ///
 /// # Safety
 /// The parser is live.
-pub(super) unsafe fn outline(network: &Network, prepared: &Prepared) -> Result<Outline> {
+pub(super) unsafe fn outline(network: &BuildNetwork, prepared: &Prepared) -> Result<Outline> {
     // SAFETY: the caller vouches for the parser, and the layers do not outlive this call.
     unsafe { Layers::of(network)? }.outline(prepared)
 }
@@ -150,7 +152,7 @@ impl LayerWeights<'_> {
 impl<'a> Layers<'a> {
     /// # Safety
     /// What owns the network's weights outlives the result.
-    unsafe fn of(network: &'a Network) -> Result<Self> {
+    unsafe fn of(network: &'a BuildNetwork) -> Result<Self> {
         let (trt, library) = (network.trt, network.trt.sys());
         let mut this = Layers { weights: Vec::new(), has_plugins: false };
         // SAFETY: the network is live, and owns its layers. A layer's weights are `count` elements

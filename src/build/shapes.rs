@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 use std::ffi::CString;
 
+use nvinfer_model::TensorInfo;
 use nvinfer_sys::portable::{self, SELECTORS};
 use nvinfer_sys::{Dims64, IOptimizationProfile};
 
-use super::compile::Network;
-use super::options::{Options, invalid};
-use crate::error::accepted;
+use super::compile::BuildNetwork;
+use super::options::Options;
+use crate::error::{Result, invalid};
 use crate::plan::StoredTensor;
-use crate::{OptimizationProfile, Result, ShapeRange, TensorInfo, ValueRange};
+use crate::shape::{OptimizationProfile, ShapeRange, ValueRange};
+use crate::trt::accepted;
 
 /// The ranges that a builder was given.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Shapes {
+pub(crate) struct Shapes {
     /// For each profile that does not name the input itself.
     pub common: OptimizationProfile,
     pub profiles: Vec<OptimizationProfile>,
@@ -106,12 +108,11 @@ impl Shapes {
         Ok(())
     }
 
-    /// Entries for [`Options::describe`].
+    /// Entries for [`Options::record`].
     pub fn describe(&self) -> Vec<(String, String)> {
         let profiles = self.each();
         let several = profiles.len() > 1;
-        let count = ("optimization_profiles".to_owned(), profiles.len().to_string());
-        let mut entries = Vec::from_iter(several.then_some(count));
+        let mut entries = Vec::new();
         for (index, profile) in profiles.iter().enumerate() {
             let prefix = if several { format!("profile {index} ") } else { String::new() };
             entries.extend(profile.shapes.iter().map(|(name, ShapeRange { min, opt, max })| {
@@ -126,7 +127,7 @@ impl Shapes {
 }
 
 /// The first profile's range for an input whose extents are `declared`, with -1 where dynamic.
-pub(super) fn range(name: &str, declared: &[i64], options: &Options) -> Result<ShapeRange> {
+pub(crate) fn range(name: &str, declared: &[i64], options: &Options) -> Result<ShapeRange> {
     range_in(&options.shapes.first(), name, declared, options)
 }
 
@@ -135,12 +136,12 @@ fn extents(input: &TensorInfo) -> Option<Vec<i64>> {
 }
 
 /// The same for a model's input, if it has one.
-pub(super) fn of_input(input: &TensorInfo, options: &Options) -> Option<ShapeRange> {
+pub(crate) fn of_input(input: &TensorInfo, options: &Options) -> Option<ShapeRange> {
     range(input.name(), &extents(input)?, options).ok()
 }
 
 /// For each axis of a model's input, the length that all profiles hold it at, if they do.
-pub(super) fn steady_lengths(input: &TensorInfo, options: &Options) -> Vec<Option<usize>> {
+pub(crate) fn steady_lengths(input: &TensorInfo, options: &Options) -> Vec<Option<usize>> {
     let (declared, profiles) = (extents(input).unwrap_or_default(), options.shapes.each());
     let ranges = profiles.iter().map(|profile| range_in(profile, input.name(), &declared, options));
     let Ok(ranges) = ranges.collect::<Result<Vec<_>>>() else { return Vec::new() };
@@ -185,7 +186,7 @@ fn range_in(
 }
 
 /// The profiles that TensorRT is to be given for these inputs: none if nothing varies.
-pub(super) fn profiles(
+pub(crate) fn profiles(
     inputs: &[StoredTensor],
     options: &Options,
 ) -> Result<Vec<OptimizationProfile>> {
@@ -194,7 +195,8 @@ pub(super) fn profiles(
     let mut profiles = Vec::new();
     for (index, given) in given.iter().enumerate() {
         profiles.push(completed(given, inputs, options).map_err(|mut error| {
-            if let (crate::Error::InvalidOption { reason, .. }, true) = (&mut error, several) {
+            if let (crate::error::Error::InvalidOption { reason, .. }, true) = (&mut error, several)
+            {
                 *reason = format!("in profile {index}, {reason}");
             }
             error
@@ -256,8 +258,8 @@ fn values<'a>(
 }
 
 /// `profile` as TensorRT's object, which the builder of `network` owns.
-pub(super) fn create(
-    network: &Network,
+pub(crate) fn create(
+    network: &BuildNetwork,
     profile: &OptimizationProfile,
 ) -> Result<*mut IOptimizationProfile> {
     let trt = network.trt.sys();

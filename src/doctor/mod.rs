@@ -19,16 +19,16 @@ use std::path::Path;
 
 pub use advice::Advice;
 pub use jetson::{Clock, Jetson};
+use nvinfer_sys::Edition;
+use nvinfer_sys::portable::{self, Typing};
 pub use power::PowerMode;
 #[cfg(all(feature = "reference", feature = "vision"))]
 pub use self_test::{StepReport, Verdict, self_test};
 use serde::Serialize;
 
-use nvinfer_sys::portable::{self, Typing};
-
-use crate::cuda::hold_off_captures;
-use crate::error::attempt;
-use crate::{Capabilities, Device, Edition, Error, Result, TensorRt};
+use crate::error::{Error, Result};
+use crate::gpu::{Device, hold_off_captures};
+use crate::trt::{Capabilities, TensorRt, attempt};
 
 /// The version of the report's JSON. Fields may be added within it.
 const FORMAT: u32 = 1;

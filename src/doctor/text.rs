@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use bytesize::ByteSize;
+
 use super::{Clock, Gpu, Jetson, Report};
-use crate::ByteSize;
 
 fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
     writeln!(f, "{label:<12}{value}")

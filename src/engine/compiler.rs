@@ -6,14 +6,15 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nvinfer_sys::{IRuntimeCache, IRuntimeConfig, Owned, watch_quietly};
 
-use super::Loaded;
 use super::kernels::KernelCache;
-use crate::error::accepted;
-use crate::{Device, Result, TensorRt};
+use super::{Engine, Loaded};
+use crate::error::Result;
+use crate::gpu::{Device, hold_off_captures};
+use crate::trt::{TensorRt, accepted, attempt};
 
 /// The caches that no context has, from the longest unused on.
 static IDLE: Mutex<Vec<Cache>> = Mutex::new(Vec::new());
@@ -53,18 +54,41 @@ pub(super) fn fingerprint(trt: TensorRt, plan: &[u8]) -> u64 {
     hash((trt.path(), plan.len(), ends))
 }
 
-/// It must outlive the context that is made with it, and be given to [`Compiler::retire`].
-pub(super) struct Compiler {
-    trt: TensorRt,
-    /// Before the cache, which it points to.
-    config: Owned<IRuntimeConfig>,
-    cache: Cache,
+/// The runtime configuration and cache that the execution contexts of one `Context` share.
+pub(crate) struct Compiler {
+    /// `None` only while dropping. The configuration points to the cache.
+    parts: Mutex<Option<(Owned<IRuntimeConfig>, Cache)>>,
+    config: *mut IRuntimeConfig,
+    engine: Engine,
 }
 
+// SAFETY: the configuration is used only under the engine's lock, and the cache under its own.
+unsafe impl Send for Compiler {}
+// SAFETY: as above.
+unsafe impl Sync for Compiler {}
+
 impl Compiler {
+    /// `None` for a TensorRT that compiles when it builds.
+    pub fn of(engine: &Engine) -> Result<Option<Arc<Self>>> {
+        let shared = &engine.0;
+        if !shared.trt.capabilities().compiles_at_run_time {
+            return Ok(None);
+        }
+        let (_current, _no_captures) = (shared.device.enter()?, hold_off_captures());
+        // SAFETY: the engine is locked, its device is current, and the result keeps it.
+        let parts = attempt("create an execution context", || unsafe {
+            Compiler::parts(&shared.lock(), &shared.kernels)
+        })?;
+        let (config, parts) = (parts.0.as_ptr(), Mutex::new(Some(parts)));
+        Ok(Some(Arc::new(Compiler { parts, config, engine: engine.clone() })))
+    }
+
     /// # Safety
     /// `engine` is locked, outlives the result, and its device's context is current.
-    pub unsafe fn new(engine: &Loaded, kernels: &KernelCache) -> Result<Self> {
+    unsafe fn parts(
+        engine: &Loaded,
+        kernels: &KernelCache,
+    ) -> Result<(Owned<IRuntimeConfig>, Cache)> {
         let (trt, device, plan) = (engine.trt.sys(), engine.device, engine.fingerprint);
         let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
         let found = idle.iter().rposition(|cache| (cache.plan, cache.device) == (plan, device));
@@ -88,48 +112,69 @@ impl Compiler {
                 let (known, bytes) = Default::default();
                 Cache { object, device, plan, known, bytes, is_ahead: false }
             };
-            let this = Compiler { trt: engine.trt, config, cache };
-            let config = this.config();
-            accepted(trt.IRuntimeConfig_setRuntimeCache(config, this.cache.object.as_ptr())?)?;
+            let parts = (config, cache);
+            let (config, cache) = (parts.0.as_ptr(), parts.1.object.as_ptr());
+            accepted(trt.IRuntimeConfig_setRuntimeCache(config, cache)?)?;
             // By default a new shape runs slow kernels until its own are compiled in the
             // background. A graph captured meanwhile would replay the slow ones for ever.
             let eager = trt.value("DynamicShapesKernelSpecializationStrategy::kEAGER")?;
             trt.IRuntimeConfig_setDynamicShapesKernelSpecializationStrategy(config, eager)?;
-            Ok(this)
+            Ok(parts)
         }
     }
 
-    pub fn config(&self) -> *mut IRuntimeConfig {
-        self.config.as_ptr()
+    pub(super) fn config(&self) -> *mut IRuntimeConfig {
+        self.config
+    }
+
+    fn with_cache(&self, action: impl FnOnce(&mut Cache)) {
+        let mut parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, cache)) = &mut *parts {
+            action(cache);
+        }
     }
 
     /// Takes note of work that may need kernels of its own.
-    pub fn expect(&mut self, work: impl Hash) {
+    pub fn expect(&self, work: impl Hash) {
         let work = hash(work);
-        // `insert` may allocate even for what is there, and a warm run must not.
-        if !self.cache.known.contains(&work) {
-            self.cache.is_ahead = self.cache.known.insert(work);
-        }
+        self.with_cache(|cache| {
+            // `insert` may allocate even for what is there, and a warm run must not.
+            if !cache.known.contains(&work) {
+                cache.is_ahead = cache.known.insert(work);
+            }
+        });
     }
 
-    /// Offers `kernels` what was compiled. The context is idle.
-    pub fn save(&mut self, kernels: &KernelCache) {
-        if !std::mem::take(&mut self.cache.is_ahead) {
-            return;
-        }
-        let (trt, cache) = (self.trt.sys(), self.cache.object.as_ptr());
-        // SAFETY: the cache is live, and returns a new object.
-        let written =
-            unsafe { trt.IRuntimeCache_serialize(cache).and_then(|bytes| Owned::new(trt, bytes)) };
-        if let Some(bytes) = written.as_ref().ok().and_then(|written| written.bytes().ok()) {
-            kernels.offer(bytes);
-            self.cache.bytes = bytes.to_vec();
-        }
+    /// Offers the engine's kernel cache what was compiled. No execution context is being enqueued.
+    pub fn save(&self) {
+        let shared = &self.engine.0;
+        let (_current, _no_captures) = (shared.device.enter(), hold_off_captures());
+        let (trt, _loaded) = (shared.trt.sys(), shared.lock());
+        self.with_cache(|cache| {
+            if !std::mem::take(&mut cache.is_ahead) {
+                return;
+            }
+            // SAFETY: the cache is live, and returns a new object.
+            let written = unsafe {
+                trt.IRuntimeCache_serialize(cache.object.as_ptr())
+                    .and_then(|it| Owned::new(trt, it))
+            };
+            if let Some(bytes) = written.as_ref().ok().and_then(|written| written.bytes().ok()) {
+                shared.kernels.offer(bytes);
+                cache.bytes = bytes.to_vec();
+            }
+        });
     }
+}
 
-    /// Keeps the cache for a later context. Its own is gone.
-    pub fn retire(self) {
-        let Compiler { config, cache, .. } = self;
+impl Drop for Compiler {
+    /// Keeps the cache for a later context.
+    fn drop(&mut self) {
+        self.save();
+        let parts = self.parts.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        let Some((config, cache)) = parts else { return };
+        let (_current, _no_captures) = (self.engine.0.device.enter(), hold_off_captures());
+        let _loaded = self.engine.0.lock();
         drop(config);
         let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
         idle.push(cache);

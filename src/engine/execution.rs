@@ -1,32 +1,39 @@
 //! TensorRT's execution context, with all that it borrows.
 
 use std::ffi::{CStr, c_char};
-use std::hash::Hash;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use nvinfer_sys::{Callback, IExecutionContext, IProfiler, Method, Owned, This};
-use nvinfer_sys::{hold_panic, portable, watch_quietly};
+use nvinfer_sys::{
+    Callback, IExecutionContext, IProfiler, Method, Owned, This, hold_panic, portable,
+    watch_quietly,
+};
 
 use super::compiler::Compiler;
 use super::{Engine, Loaded};
-use crate::cuda::{StreamRef, hold_off_captures};
-use crate::error::{accepted, attempt};
-use crate::{Result, Scratch};
+use crate::error::Result;
+use crate::gpu::{DeviceMemory, StreamRef, hold_off_captures};
+use crate::trt::{accepted, attempt};
 
 type LayerTimes = Mutex<Vec<(String, Duration)>>;
+
+/// What the execution contexts of one `Context` share.
+#[derive(Clone)]
+pub(crate) struct Resources {
+    pub compiler: Option<Arc<Compiler>>,
+    /// Enough for the engine's activations, unless TensorRT is to allocate them.
+    pub activations: Option<Arc<DeviceMemory>>,
+}
 
 /// The fields drop in this order, each before what it borrows.
 pub(crate) struct Execution {
     /// `None` only while being made or dropped.
     context: Option<Owned<IExecutionContext>>,
-    compiler: Option<Compiler>,
+    resources: Resources,
     profiler: Option<Callback<IProfiler, LayerTimes>>,
     /// The engine again, where another context holds this profile of the first one.
     copy: Option<Loaded>,
-    /// The activation memory, unless TensorRT allocated it.
-    scratch: Option<Scratch>,
     /// The optimisation profile.
     pub profile: usize,
     holds_profile: bool,
@@ -38,17 +45,15 @@ pub(crate) struct Execution {
 unsafe impl Send for Execution {}
 
 impl Execution {
-    /// `scratch` must suit the engine.
-    pub fn new(engine: &Engine, profile: usize, scratch: Option<&Scratch>) -> Result<Self> {
+    pub fn new(engine: &Engine, profile: usize, resources: &Resources) -> Result<Self> {
         let (shared, trt) = (&engine.0, engine.0.trt.sys());
         let can = shared.trt.capabilities();
         let (_current, _no_captures) = (shared.device.enter()?, hold_off_captures());
         let mut this = Execution {
             context: None,
-            compiler: None,
+            resources: resources.clone(),
             profiler: None,
             copy: None,
-            scratch: scratch.cloned(),
             profile,
             holds_profile: false,
             engine: engine.clone(),
@@ -83,7 +88,7 @@ impl Execution {
                 )?)?;
                 stream.synchronize()?;
             }
-            if let Some(memory) = this.scratch.as_ref().map(Scratch::memory) {
+            if let Some(memory) = &resources.activations {
                 let address = std::ptr::without_provenance_mut(memory.address() as usize);
                 portable::set_activation_memory(trt, context, address, memory.len())?;
             }
@@ -94,11 +99,10 @@ impl Execution {
             }
             Ok(())
         })?;
-        if let Some(compiler) = &mut this.compiler {
-            compiler.expect(profile);
-            compiler.save(&shared.kernels);
-        }
         drop(loaded);
+        if let Some(compiler) = &resources.compiler {
+            compiler.expect(profile);
+        }
         Ok(this)
     }
 
@@ -108,32 +112,22 @@ impl Execution {
     /// `loaded` is the engine's, locked, and its device's context is current.
     unsafe fn create(&mut self, loaded: &Loaded) -> Result<*mut IExecutionContext> {
         let (shared, owner) = (&self.engine.0, self.copy.as_ref().unwrap_or(loaded));
+        let config = self.resources.compiler.as_deref().map(Compiler::config);
+        let allocate = self.resources.activations.is_none();
         // SAFETY: the caller vouches for the engine, and `self` keeps what the context borrows.
         let created = unsafe {
-            if shared.trt.capabilities().compiles_at_run_time {
-                self.compiler = Some(Compiler::new(owner, &shared.kernels)?);
-            }
-            let config = self.compiler.as_ref().map(Compiler::config);
-            portable::create_context(
-                shared.trt.sys(),
-                owner.as_ptr(),
-                config,
-                self.scratch.is_none(),
-            )?
+            portable::create_context(shared.trt.sys(), owner.as_ptr(), config, allocate)?
         };
         Ok(self.context.insert(created).as_ptr())
     }
 
-    /// Takes note of a run's shapes, for which TensorRT-RTX may compile kernels.
-    pub fn expect(&mut self, shapes: impl Hash) {
-        if let Some(compiler) = &mut self.compiler {
-            compiler.expect((self.profile, shapes));
-        }
+    pub fn compiler(&self) -> Option<&Compiler> {
+        self.resources.compiler.as_deref()
     }
 
     /// A context that times each layer. TensorRT cannot take a profiler off a context again.
-    pub fn profiled(engine: &Engine, profile: usize, scratch: Option<&Scratch>) -> Result<Self> {
-        let mut this = Execution::new(engine, profile, scratch)?;
+    pub fn profiled(engine: &Engine, profile: usize, resources: &Resources) -> Result<Self> {
+        let mut this = Execution::new(engine, profile, resources)?;
         let trt = engine.0.trt.sys();
         let profiler =
             Callback::<IProfiler, _>::new(trt, LayerTimes::default())?.reportLayerTime(report);
@@ -185,13 +179,7 @@ impl Drop for Execution {
     fn drop(&mut self) {
         let (_current, _no_captures) = (self.engine.0.device.enter(), hold_off_captures());
         let _loaded = self.engine.0.lock();
-        if let Some(compiler) = &mut self.compiler {
-            compiler.save(&self.engine.0.kernels);
-        }
         self.context = None;
-        if let Some(compiler) = self.compiler.take() {
-            compiler.retire();
-        }
         self.copy = None;
         if self.holds_profile {
             self.engine.0.profile_taken[self.profile].store(false, Ordering::Relaxed);

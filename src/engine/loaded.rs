@@ -4,9 +4,10 @@ use nvinfer_sys::{
     ICudaEngine, IExecutionContext, IRuntime, Method, Owned, portable, watch_hiding_errors,
 };
 
-use crate::cuda::hold_off_captures;
-use crate::error::{accepted, attempt};
-use crate::{Device, Error, Plan, Result, TensorRt, dla};
+use crate::error::{Error, Result};
+use crate::gpu::{Device, hold_off_captures};
+use crate::plan::Plan;
+use crate::trt::{Symptom, TensorRt, accepted, attempt, dla};
 
 pub(super) struct Loaded {
     pub trt: TensorRt,
@@ -69,7 +70,7 @@ impl Loaded {
         // NVIDIA's plugins bring cuDNN and cuBLAS along, so they are loaded only if the plan asks.
         let objects = match watch_hiding_errors(load).0 {
             Err(Error::TensorRt { messages, .. })
-                if crate::plugin::may_be_missing(&messages)
+                if Symptom::MissingPlugin.is_in(&messages)
                     && library.register_stock_plugins().is_ok() =>
             {
                 load()

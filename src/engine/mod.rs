@@ -2,36 +2,40 @@
 
 mod compiler;
 mod execution;
+mod fit;
 mod json;
 mod kernels;
 mod loaded;
 mod ports;
 mod refit;
-mod types;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub(crate) use execution::Execution;
+use bytesize::ByteSize;
+pub(crate) use compiler::Compiler;
+pub(crate) use execution::{Execution, Resources};
 use kernels::KernelCache;
 use loaded::Loaded;
-
+use nvinfer_model::TensorInfo;
 use nvinfer_sys::portable::{self, Io};
 pub(crate) use ports::Port;
 #[cfg(feature = "model")]
 pub(crate) use refit::Values;
-pub use refit::{Refit, RefitFault, WeightsInfo};
-pub(crate) use types::{data_type, type_code};
+pub use refit::{Refit, WeightsInfo};
 
-use crate::error::attempt;
-use crate::{ByteSize, Context, Device, Metadata, OptimizationProfile, Plan, Result, Scratch};
-use crate::{ShapeRange, TensorInfo, TensorRt};
+use crate::error::Result;
+use crate::gpu::Device;
+use crate::plan::{Metadata, Plan};
+use crate::shape::{OptimizationProfile, ShapeRange};
+use crate::trt::{TensorRt, attempt};
 
 /// A network that is optimised for one GPU, with its weights loaded there.
 ///
-/// It is `Send + Sync`, and clones share it. To run it, each thread makes a [`Context`], which
+/// It is `Send + Sync`, and clones share it. To run it, each thread makes a [`Context`](crate::Context), which
 /// keeps the engine alive.
 #[derive(Clone)]
 pub struct Engine(pub(crate) Arc<Shared>);
@@ -64,11 +68,24 @@ impl Shared {
     }
 }
 
+impl TensorRt {
+    /// Loads a plan file onto the first GPU. See [`Plan::open`] and [`Engine::new`].
+    pub fn open_engine(&self, path: impl AsRef<Path>) -> Result<Engine> {
+        self.load_engine(&Plan::open(path)?)
+    }
+
+    /// Loads a plan onto the first GPU. See [`Engine::new`].
+    pub fn load_engine(&self, plan: &Plan) -> Result<Engine> {
+        plan.check_runnable(*self)?;
+        Engine::new(*self, Device::new(0)?, plan)
+    }
+}
+
 impl Engine {
     /// Loads `plan` onto `device`.
     pub fn new(trt: TensorRt, device: Device, plan: &Plan) -> Result<Self> {
         plan.check_runnable(trt)?;
-        let (start, _range) = (Instant::now(), crate::nvtx::range(c"nvinfer load"));
+        let (start, _range) = (Instant::now(), crate::gpu::nvtx::range(c"nvinfer load"));
         let loaded = Loaded::of(trt, device, plan)?;
         refit::check_whole(trt, device, plan, &loaded)?;
         Engine::of_loaded(trt, device, plan, loaded, start)
@@ -86,7 +103,10 @@ impl Engine {
         let io =
             attempt("describe the engine", || Ok(unsafe { Io::new(trt.sys(), loaded.as_ptr())? }))?;
         let count = io.profile_count();
-        let ports = Vec::from_iter(io.tensors().iter().map(|it| Port::new(trt, it, count)));
+        let mut ports = Vec::from_iter(io.tensors().iter().map(|it| Port::new(trt, it, count)));
+        for (output, input) in (0..ports.len()).filter_map(|at| Some((at, io.aliased_input(at)?))) {
+            (ports[output].alias, ports[input].alias) = (Some(input), Some(output));
+        }
         let side = |input| {
             ports
                 .iter()
@@ -111,16 +131,6 @@ impl Engine {
             io,
             ports,
         })))
-    }
-
-    /// A new context, with its own activation memory and stream.
-    pub fn context(&self) -> Result<Context> {
-        Context::new(self.clone(), None)
-    }
-
-    /// A new context whose activations are in `scratch`. It takes turns with the others there.
-    pub fn context_with(&self, scratch: &Scratch) -> Result<Context> {
-        Context::new(self.clone(), Some(scratch))
     }
 
     /// The inputs.

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use nvinfer_model::{DataType, TensorInfo};
 use nvinfer_sys::portable::IoTensor;
 
-use super::data_type;
-use crate::shape::{self, Shape};
-use crate::{DataType, OptimizationProfile, Result, ShapeRange, TensorFault, TensorInfo};
-use crate::{TensorRt, ValueRange};
+use super::fit;
+use crate::error::{Result, TensorFault};
+use crate::shape::{self, OptimizationProfile, Shape, ShapeRange, ValueRange};
+use crate::trt::{TensorRt, data_type};
 
 pub(crate) struct Port {
     pub info: TensorInfo,
@@ -20,6 +21,8 @@ pub(crate) struct Port {
     pub is_shape_tensor: bool,
     /// Such an input's values in each profile, or none if the engine does not tell them.
     pub value_ranges: Vec<ValueRange>,
+    /// For an output, the input that it updates in place. For that input, the output.
+    pub alias: Option<usize>,
     /// Why a context cannot run it, if so.
     pub obstacle: Option<&'static str>,
 }
@@ -65,6 +68,7 @@ impl Port {
             ranges,
             is_shape_tensor: tensor.is_shape_tensor,
             value_ranges: values.map(|[min, opt, max]| ValueRange { min, opt, max }).collect(),
+            alias: None,
             obstacle,
         }
     }
@@ -86,12 +90,12 @@ impl Port {
         length: usize,
         profiles: Range<usize>,
     ) -> Result<Shape> {
-        let fit = |length| match self.range.fit(given, length) {
+        let fit = |length| match fit::fit(&self.range, given, length) {
             // Axes that differ between the profiles may be fixed in each.
             Err(open @ TensorFault::NeedsShape { .. }) => {
                 let mut found = None;
                 for range in &self.ranges[profiles.clone()] {
-                    match range.fit(None, length) {
+                    match fit::fit(range, None, length) {
                         Ok(shape) if *found.get_or_insert(shape) == shape => {}
                         Ok(_) | Err(TensorFault::NeedsShape { .. }) => return Err(open),
                         Err(_) => {}
@@ -116,7 +120,7 @@ impl Port {
         self.info.data_type().bytes_for(shape).unwrap_or(usize::MAX)
     }
 
-    pub fn error(&self, fault: TensorFault) -> crate::Error {
+    pub fn error(&self, fault: TensorFault) -> crate::error::Error {
         fault.of(self.info.name())
     }
 }
@@ -155,6 +159,7 @@ impl Port {
             ranges,
             is_shape_tensor: false,
             value_ranges: Vec::new(),
+            alias: None,
             obstacle: None,
         }
     }

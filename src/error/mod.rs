@@ -1,16 +1,18 @@
-//! What can go wrong, and the bridge from TensorRT's log to an error.
+//! What can go wrong.
 
 mod plan;
+mod refit;
 mod tensor;
 
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use nvinfer_sys as sys;
+use nvinfer_sys::Version;
 pub use plan::PlanFault;
+pub use refit::RefitFault;
 pub use tensor::TensorFault;
-
-use crate::{RefitFault, Version};
 
 /// The result of this crate's functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -244,28 +246,16 @@ impl From<sys::Error> for Error {
     }
 }
 
-const UNKNOWN_ACTION: &str = "complete a call";
-
-/// Runs `calls` into TensorRT. If one is refused, the error says `action` and holds what TensorRT
-/// logged. A panic in a callback resumes here.
-pub(crate) fn attempt<T>(action: &'static str, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-    match sys::watch(calls) {
-        (Err(Error::TensorRt { action: UNKNOWN_ACTION, messages }), mut logged) => {
-            logged.extend(messages);
-            // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
-            if logged.iter().any(|text| text.contains("CUDA error 222")) {
-                return Err(Error::OldDriver { cuda: crate::Device::driver_version()? });
-            }
-            Err(Error::TensorRt { action, messages: logged })
-        }
-        (Ok(_), messages) if messages.iter().any(|text| crate::plugin::is_failure(text)) => {
-            Err(Error::TensorRt { action, messages })
-        }
-        (result, _) => result,
+impl From<Infallible> for Error {
+    fn from(never: Infallible) -> Self {
+        match never {}
     }
 }
 
-/// Turns TensorRT's `false` into an error for [`attempt`] to complete.
-pub(crate) fn accepted(answer: bool) -> Result<()> {
-    if answer { Ok(()) } else { Err(sys::Error::Refused.into()) }
+/// The action of an error that `trt::attempt` has yet to complete.
+pub(crate) const UNKNOWN_ACTION: &str = "complete a call";
+
+/// Refuses the value of an option.
+pub(crate) fn invalid<T>(option: &'static str, reason: impl Into<String>) -> Result<T> {
+    Err(Error::InvalidOption { option, reason: reason.into() })
 }

@@ -1,6 +1,6 @@
 //! Why a plan cannot be used.
 
-use crate::Version;
+use nvinfer_sys::Version;
 
 /// What is wrong with a plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use nvinfer_model::DataType;
+
 use super::Error;
-use crate::{DataType, ShapeRange, ValueRange};
+use crate::shape::{ShapeRange, ValueRange};
 
 /// What is wrong with an input or output.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -92,7 +94,9 @@ pub enum TensorFault {
         shape: Box<ShapeRange>,
     },
     /// Several axes are dynamic, so the length does not tell the shape.
-    #[error("can have any shape from {allowed}: say which with `Input::with_shape`")]
+    #[error(
+        "can have any shape from {allowed}: say which with `Input::with_shape` or `Bindings::set_shape`"
+    )]
     #[non_exhaustive]
     NeedsShape {
         /// The shapes that the engine takes.
@@ -101,9 +105,16 @@ pub enum TensorFault {
     /// The buffer belongs to another GPU, or to a CUDA context that is not the primary one.
     #[error("is not in the primary context of the engine's GPU")]
     OtherDevice,
-    /// The output went to a buffer that the caller passed.
-    #[error("was written to the buffer that was passed for it")]
+    /// The output went to a buffer that the caller passed, or was kept on the GPU.
+    #[error("was written to the buffer that was passed for it, or stayed on the GPU")]
     Elsewhere,
+    /// The bindings hold no buffer of the type that was asked for.
+    #[error("has no {wanted} bound to it")]
+    #[non_exhaustive]
+    NotBound {
+        /// The name of that type.
+        wanted: &'static str,
+    },
     /// An output of an engine that may compute in FP16 or INT8 has reached the host with a NaN.
     #[error(
         "holds NaN, as after an overflow in FP16: `trt check --fix` finds the layers to keep in \

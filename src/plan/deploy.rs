@@ -1,7 +1,8 @@
 //! What the options for deployment mean for loading a plan: host code, and weights that it lacks.
 
-use super::{Metadata, Plan};
-use crate::{PlanFault, RefitFault, Result, TensorRt};
+use super::{Metadata, Plan, RecordedOptions};
+use crate::error::{PlanFault, RefitFault, Result};
+use crate::trt::TensorRt;
 
 impl Plan {
     /// Lets TensorRT load the host code that the plan holds: the runtime of a version-compatible
@@ -15,12 +16,17 @@ impl Plan {
 
     /// Whether its metadata says that it has no weights until it is [refitted](crate::Refit).
     pub fn is_stripped(&self) -> bool {
-        self.option("strip_weights").is_some()
+        self.options().is_some_and(|it| it.strip_weights)
     }
 
-    /// The value of one of the builder's options, if the metadata has it.
-    pub(crate) fn option(&self, name: &str) -> Option<&str> {
-        self.metadata.as_ref()?.options().get(name).map(String::as_str)
+    /// Whether its metadata says that it can be given other weights.
+    pub fn is_refittable(&self) -> bool {
+        self.options().is_some_and(|it| it.refittable)
+    }
+
+    /// The builder's options, if it has metadata.
+    pub(crate) fn options(&self) -> Option<&RecordedOptions> {
+        Some(&self.metadata.as_ref()?.options)
     }
 
     pub(super) fn check_whole(&self) -> Result<()> {
@@ -35,7 +41,7 @@ impl Plan {
 
     /// The same for one that is to be refitted.
     pub(crate) fn check_refittable(&self, trt: TensorRt) -> Result<()> {
-        if self.metadata.is_some() && self.option("refittable").is_none() {
+        if self.options().is_some_and(|it| !it.refittable) {
             return Err(RefitFault::NotRefittable.into());
         }
         self.check_loadable(trt)
@@ -43,11 +49,11 @@ impl Plan {
 
     fn check_loadable(&self, trt: TensorRt) -> Result<()> {
         self.check_edition(trt.version())?;
-        let is_compatible = self.option("version_compatible").is_some();
-        if trt.is_lean() && self.metadata.is_some() && !is_compatible {
+        let Some(options) = self.options() else { return Ok(()) };
+        if trt.is_lean() && !options.version_compatible {
             return Err(self.error(PlanFault::NeedsFullRuntime));
         }
-        if is_compatible && self.option("exclude_lean_runtime").is_none() && !self.host_code {
+        if options.version_compatible && !options.exclude_lean_runtime && !self.host_code {
             return Err(self.error(PlanFault::HostCode));
         }
         Ok(())

@@ -4,7 +4,9 @@
 //! plan begins with four letters that end in `trt`, and has its size at byte 16. From 8.6 on, the
 //! version that built it follows.
 
-use crate::{Edition, PlanFault, Version};
+use nvinfer_sys::{Edition, Version};
+
+use crate::error::PlanFault;
 
 const LENGTH: usize = 28;
 

@@ -2,10 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use nvinfer_model::{DataType, TensorInfo};
+use nvinfer_sys::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{Outline, Work};
-use crate::{DataType, Device, Placement, PlanFault, TensorInfo, Version, files, shape};
+use super::{NodeCosts, Outline, RecordedOptions};
+use crate::error::PlanFault;
+use crate::gpu::Device;
+use crate::plan::Placement;
+use crate::{files, shape};
 
 /// The version of the file's format. Fields may be added within it; readers skip unknown ones.
 const FORMAT: u32 = 1;
@@ -19,7 +24,9 @@ pub struct Metadata {
     sha256: String,
     tensorrt: String,
     gpu: Option<String>,
-    options: BTreeMap<String, String>,
+    pub(crate) options: RecordedOptions,
+    #[serde(skip)]
+    options_as_text: BTreeMap<String, String>,
     inputs: Vec<StoredTensor>,
     outputs: Vec<StoredTensor>,
     /// Whether each of those is known to have the batch as its first axis.
@@ -33,11 +40,47 @@ pub struct Metadata {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) rewrites: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) rewrite_records: Vec<RewriteRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) kept_in_fp32: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) work: Option<Work>,
+    #[serde(default, rename = "work", skip_serializing_if = "Option::is_none")]
+    pub(super) costs: Option<NodeCosts>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) outline: Option<Outline>,
+}
+
+/// One change that was made to the model so that it runs faster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RewriteRecord {
+    rewrite: String,
+    node: String,
+    absorbed: Vec<String>,
+}
+
+impl RewriteRecord {
+    /// Its kind, unless that came with a later release.
+    #[cfg(feature = "model")]
+    pub fn rewrite(&self) -> Option<nvinfer_model::Rewrite> {
+        self.rewrite.parse().ok()
+    }
+
+    /// The node that was changed or dropped.
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    /// The other nodes whose work that node now does.
+    pub fn absorbed(&self) -> &[String] {
+        &self.absorbed
+    }
+}
+
+#[cfg(feature = "model")]
+impl From<&nvinfer_model::Rewritten> for RewriteRecord {
+    fn from(change: &nvinfer_model::Rewritten) -> Self {
+        let (node, absorbed) = (change.node.clone(), change.absorbed.clone());
+        RewriteRecord { rewrite: change.rewrite.name().to_owned(), node, absorbed }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,7 +100,7 @@ impl Metadata {
         plan: &[u8],
         version: Version,
         device: Option<Device>,
-        options: BTreeMap<String, String>,
+        options: RecordedOptions,
         [inputs, outputs]: [Vec<StoredTensor>; 2],
     ) -> Self {
         Metadata {
@@ -66,6 +109,7 @@ impl Metadata {
             sha256: files::sha256(plan),
             tensorrt: version.to_string(),
             gpu: device.map(|device| device.to_string()),
+            options_as_text: options.clone().into(),
             options,
             inputs,
             outputs,
@@ -73,8 +117,9 @@ impl Metadata {
             conditional: false,
             placement: Vec::new(),
             rewrites: Vec::new(),
+            rewrite_records: Vec::new(),
             kept_in_fp32: Vec::new(),
-            work: None,
+            costs: None,
             outline: None,
         }
     }
@@ -85,12 +130,14 @@ impl Metadata {
         if let Some(plan) = plan {
             (new.size, new.sha256) = (plan.len() as u64, files::sha256(plan));
         }
-        new.options.remove("strip_weights");
-        if !is_refittable {
-            new.options.remove("refittable");
-            new.outline = None;
-        }
-        new
+        new.options.strip_weights = false;
+        new.options.refittable &= is_refittable;
+        new.outline.take_if(|_| !is_refittable);
+        new.with_text()
+    }
+
+    fn with_text(self) -> Self {
+        Metadata { options_as_text: self.options.clone().into(), ..self }
     }
 
     /// `None` if the file is another program's, as one of labels with the same name would be.
@@ -112,7 +159,7 @@ impl Metadata {
         }
         parsed
             .and_then(serde_json::from_value)
-            .map(Some)
+            .map(|metadata: Metadata| Some(metadata.with_text()))
             .or_else(|error| unreadable(error.to_string()))
     }
 
@@ -144,7 +191,7 @@ impl Metadata {
 
     /// The builder's options, by the names of the methods that set them.
     pub fn options(&self) -> &BTreeMap<String, String> {
-        &self.options
+        &self.options_as_text
     }
 
     /// For a plan that was built for a DLA, each layer of the network and what it was given to.
@@ -161,17 +208,18 @@ impl Metadata {
         &self.rewrites
     }
 
+    /// The same changes as records. A plan of release 0.1.0 has only the sentences.
+    pub fn rewrite_records(&self) -> &[RewriteRecord] {
+        &self.rewrite_records
+    }
+
     /// A sentence for each node that stays in FP32 although the precision is lower, with the reason.
     pub fn kept_in_fp32(&self) -> &[String] {
         &self.kept_in_fp32
     }
 
-    pub(crate) fn work(&self) -> Option<&Work> {
-        self.work.as_ref()
-    }
-
-    pub(super) fn dla_core(&self) -> Option<usize> {
-        self.options.get("dla core")?.parse().ok()
+    pub(crate) fn costs(&self) -> Option<&NodeCosts> {
+        self.costs.as_ref()
     }
 
     /// The network's inputs.

@@ -1,25 +1,33 @@
 //! Plans: engines as bytes, and as files.
 
+mod costs;
 mod deploy;
 mod header;
 mod metadata;
+mod options;
 mod outline;
+mod placement;
 mod triton;
 mod ultralytics;
-mod work;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, fs, io};
 
+pub(crate) use costs::{Node, NodeCosts};
 use header::Origin;
-pub use metadata::Metadata;
 #[cfg(feature = "model")]
 pub(crate) use metadata::StoredTensor;
+pub use metadata::{Metadata, RewriteRecord};
+use nvinfer_sys::{Edition, Version};
+pub(crate) use options::{PrecisionKind, RecordedOptions};
 pub(crate) use outline::Outline;
-pub(crate) use work::{Node, Work};
+pub use placement::{Placement, Processor};
 
-use crate::{Device, Edition, Error, PlanFault, Result, Version, files};
+use crate::error::{Error, PlanFault, Result};
+use crate::files;
+use crate::gpu::Device;
+use crate::trt::Symptom;
 
 /// A built engine, as the bytes that TensorRT made. Holding one needs no GPU.
 ///
@@ -67,7 +75,7 @@ impl Plan {
         Ok(Plan { ultralytics_json, ..plan })
     }
 
-    /// Bytes that TensorRT is known to have written, whatever their header looks like.
+    /// A plan that was just built or that matches its checksum, so that its header is not validated.
     pub(crate) fn vouched_for(bytes: Vec<u8>, metadata: Metadata, path: Option<PathBuf>) -> Self {
         let origin = header::read(&bytes).unwrap_or(Origin::Unknown);
         Plan::new(bytes, origin, Some(metadata), path)
@@ -95,14 +103,15 @@ impl Plan {
     /// Runs `build` as the phase that profiles and NVTX tools show under that name.
     #[cfg(feature = "model")]
     pub(crate) fn timed(build: impl FnOnce() -> Result<Self>) -> Result<Self> {
-        let (start, _range) = (std::time::Instant::now(), crate::nvtx::range(c"nvinfer build"));
+        let (start, _range) =
+            (std::time::Instant::now(), crate::gpu::nvtx::range(c"nvinfer build"));
         build().map(|plan| Plan { build_time: Some(start.elapsed()), ..plan })
     }
 
     #[cfg(feature = "model")]
-    pub(crate) fn with_work(mut self, work: Work) -> Self {
+    pub(crate) fn with_costs(mut self, costs: NodeCosts) -> Self {
         if let Some(metadata) = &mut self.metadata {
-            metadata.work = Some(work);
+            metadata.costs = Some(costs);
         }
         self
     }
@@ -175,13 +184,13 @@ impl Plan {
     /// The DLA core that it will be loaded onto: the one that it was built for, as far as its
     /// metadata tells, or the one given to [`on_dla_core`](Self::on_dla_core).
     pub fn dla_core(&self) -> Option<usize> {
-        self.dla_core.or_else(|| self.metadata.as_ref()?.dla_core())
+        self.dla_core.or_else(|| self.options()?.dla_core)
     }
 
     /// Loads this DLA plan onto `core`. One plan can run on each core at once, and a plan that
     /// another program built does not tell its core. The choice is not saved.
     pub fn on_dla_core(mut self, core: usize) -> Result<Self> {
-        if self.metadata.as_ref().is_some_and(|metadata| metadata.dla_core().is_none()) {
+        if self.options().is_some_and(|options| options.dla_core.is_none()) {
             let reason = "the plan was built for the GPU alone".into();
             return Err(Error::InvalidOption { option: "on_dla_core", reason });
         }
@@ -211,18 +220,17 @@ impl Plan {
     /// Names the cause of TensorRT's refusal to load the plan, where that can be told.
     pub(crate) fn explain(&self, error: Error, loaded: Version, device: Device) -> Error {
         let Error::TensorRt { action, messages } = error else { return error };
-        if messages.iter().any(|text| text.contains("HostCodeAllowed")) {
+        if Symptom::HostCode.is_in(&messages) {
             return self.error(PlanFault::HostCode);
         }
         // Before 8.6 the header's size leaves out the header itself, so `header::read` misses a few lost bytes.
-        if messages.iter().any(|text| text.contains("does not match archive size")) {
+        if Symptom::TruncatedPlan.is_in(&messages) {
             let found = self.bytes.len() as u64;
             return self.error(PlanFault::Truncated { found, expected: found + 1 });
         }
-        let blames_version =
-            messages.iter().any(|text| text.contains("Version tag") || text.contains("magicTag"));
+        let blames_version = Symptom::OtherVersion.is_in(&messages);
         let other_version = match self.built_by() {
-            Some(version) if self.option("version_compatible").is_some() => {
+            Some(version) if self.options().is_some_and(|it| it.version_compatible) => {
                 version > loaded || version != loaded && blames_version
             }
             Some(version) => version != loaded,

@@ -4,8 +4,11 @@ use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 
+use nvinfer_model::{DataType, Dim, TensorInfo};
+
 use super::{Metadata, Plan};
-use crate::{DataType, Dim, Error, Result, TensorInfo, files};
+use crate::error::{Error, Result};
+use crate::files;
 
 fn unsuitable<T>(reason: impl Into<String>) -> Result<T> {
     Err(Error::InvalidOption { option: "triton", reason: reason.into() })
@@ -71,10 +74,9 @@ fn highest_version(folder: &Path) -> Result<u64> {
 fn config(metadata: &Metadata) -> Result<String> {
     let (inputs, outputs) = (metadata.inputs(), metadata.outputs());
     let has_batch = |tensor: &TensorInfo| matches!(tensor.shape(), Some([Dim::Dynamic(_), ..]));
-    let number = |option| metadata.options().get(option)?.parse::<u32>().ok();
     let is_batched = metadata.batched && inputs.iter().chain(&outputs).all(has_batch);
-    let most = number("max_batch_size").filter(|_| is_batched);
-    if !is_batched && number("max_batch_size") > Some(1) {
+    let most = metadata.options.max_batch_size.filter(|_| is_batched);
+    if !is_batched && metadata.options.max_batch_size > Some(1) {
         log::warn!(
             "Triton will not batch requests, since not every input and output is known to have a \
              row for each sample"
@@ -93,7 +95,7 @@ fn config(metadata: &Metadata) -> Result<String> {
         }
     }
     // Triton would use the first profile alone.
-    if let Some(count) = number("optimization_profiles") {
+    if let Some(count) = metadata.options.profile_count {
         let profiles = Vec::from_iter((0..count).map(|index| format!("\"{index}\""))).join(", ");
         let _ = writeln!(text, "instance_group {{\n  profile: [{profiles}]\n}}");
     }

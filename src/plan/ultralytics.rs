@@ -1,6 +1,6 @@
 //! The `.engine` files of Ultralytics: four bytes of length, that much JSON, and then the plan.
 
-use crate::PlanFault;
+use crate::error::PlanFault;
 
 const LENGTH_BYTES: usize = 4;
 

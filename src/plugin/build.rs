@@ -4,14 +4,15 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io::Read;
 
+use nvinfer_model::Model;
 use nvinfer_sys::plugin::{Creator, Made};
 use sha2::{Digest, Sha256};
 
 use super::fields::RawFields;
 use super::registry::{self, whereabouts};
-use super::{FieldInfo, FieldType, Fields, Id, is_failure, stored};
-use crate::error::attempt;
-use crate::{Error, Model, ParserError, Result, TensorRt};
+use super::{FieldInfo, FieldType, Fields, Id, stored};
+use crate::error::{Error, ParserError, Result};
+use crate::trt::{Symptom, TensorRt, attempt};
 
 /// A plugin for a layer, with the fields that it and its clones may point into.
 pub(crate) struct Instance {
@@ -92,20 +93,16 @@ pub(crate) fn names(trt: TensorRt) -> Result<Vec<String>> {
     Ok(trt.creators()?.into_iter().map(|(id, _)| id.name).collect())
 }
 
-/// Says why the parser had no plugin for a node, or could not make it, given what was `logged`.
-pub(crate) fn explain_parse(trt: TensorRt, errors: &mut [ParserError], logged: &[String]) {
+/// Says why the parser had no plugin for a node.
+pub(crate) fn explain_parse(trt: TensorRt, errors: &mut [ParserError]) {
     for error in errors.iter_mut() {
         let name = error.node.as_ref().map(|(_, operation)| operation.as_str());
-        if error.message.contains("Plugin not found") {
+        if Symptom::MissingPlugin.is_in(&[&error.message]) {
             error.message += &format!(" ({})", whereabouts(trt, name));
-        } else if !trt.capabilities().plugins && error.message.starts_with("Op type ") {
+        } else if !trt.capabilities().plugins && Symptom::UnknownOperation.is_in(&[&error.message])
+        {
             error.message += &format!(" (if it is a plugin: {})", whereabouts(trt, name));
         }
-    }
-    if let (Some(error), Some(cause)) =
-        (errors.first_mut(), logged.iter().find(|it| is_failure(it)))
-    {
-        error.message += &format!(" ({cause})");
     }
 }
 
@@ -161,8 +158,9 @@ fn identify_one(id: &Id, creator: &Creator, key: &mut Sha256) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use nvinfer_model::DataType;
+
     use super::*;
-    use crate::DataType;
 
     #[test]
     fn a_plugin_matters_to_the_operations_of_its_name() {

@@ -11,7 +11,8 @@ use nvinfer_sys::{Callback, IPluginCreator, IPluginV2, Library, PluginFieldColle
 use super::fields::RawFields;
 use super::object::{self, guard};
 use super::{Fields, Id, Plugin, stored};
-use crate::{Result, TensorRt};
+use crate::error::Result;
+use crate::trt::TensorRt;
 
 /// TensorRT's limit on a name, with its zero.
 const LONGEST_NAME: usize = 1024;

@@ -3,11 +3,13 @@
 use std::ffi::{CStr, CString};
 use std::fmt;
 
+use nvinfer_model::{DataType, Element, Tensor};
 use nvinfer_sys::plugin::{fields, slice};
 use nvinfer_sys::{PluginField, PluginFieldCollection};
 
 use super::Failure;
-use crate::{DataType, Element, Result, Tensor, TensorRt};
+use crate::error::Result;
+use crate::trt::TensorRt;
 
 /// What a field holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Id;
-use crate::{Result, TensorRt};
+use crate::error::Result;
+use crate::trt::TensorRt;
 
 /// The plugins that [`TensorRt::register_plugin`] has registered.
 pub(super) fn rust_plugins() -> MutexGuard<'static, Vec<(TensorRt, Id)>> {

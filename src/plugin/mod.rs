@@ -28,12 +28,12 @@ pub use creator::creator;
 pub use extent::Extent;
 pub use fields::{FieldType, Fields};
 pub(crate) use foreign::has_foreign;
-pub(crate) use object::is_failure;
+use nvinfer_model::DataType;
+pub(crate) use registry::explain_load;
 pub use registry::{FieldInfo, Info};
-pub(crate) use registry::{explain_load, may_be_missing};
 pub use run::{Buffer, Layout, Run};
 
-use crate::{DataType, Error};
+use crate::error::Error;
 
 /// Why one of a [`Plugin`]'s methods failed. `?` makes one of any error, and `into` of a string.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -7,29 +7,23 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use nvinfer_sys::plugin::{report_error, slice, tensor_desc};
-use nvinfer_sys::{CUstream_st, Callback, Dims32, DimsExprs, IExprBuilder, IPluginV2};
-use nvinfer_sys::{IPluginV2DynamicExt, PluginTensorDesc, This, hold_panic};
+use nvinfer_sys::plugin::{report_failure, slice, tensor_desc};
+use nvinfer_sys::{
+    CUstream_st, Callback, Dims32, DimsExprs, IExprBuilder, IPluginV2, IPluginV2DynamicExt,
+    PluginTensorDesc, This, hold_panic,
+};
 
 use super::creator::{Namespace, State};
 use super::extent::Expressions;
-use super::{Failure, Fields, Layout, Plugin, Run, stored};
-use crate::engine::{data_type, type_code};
-
-/// How each report of a failure starts.
-const FAILURE: &str = "the Rust plugin ";
-
-/// Whether a logged error is a Rust plugin's. TensorRT may go on after one as if all were well.
-pub(crate) fn is_failure(message: &str) -> bool {
-    message.starts_with(FAILURE)
-}
+use super::{Failure, Fields, Id, Layout, Plugin, Run, stored};
+use crate::trt::{data_type, type_code};
 
 /// Runs the user's code. An error is reported, a panic is held, and both give `None`.
 pub(super) fn guard<P: Plugin, T>(
     action: &str,
     body: impl FnOnce() -> Result<T, Failure>,
 ) -> Option<T> {
-    let report = |error| report_error(&format!("{FAILURE}{} cannot {action}: {error}", P::NAME));
+    let report = |error| report_failure(Id::of::<P>().error(format!("cannot {action}: {error}")));
     hold_panic(|| body().map_err(report).ok()).flatten()
 }
 
@@ -177,7 +171,7 @@ unsafe extern "C" fn destroy<P: Plugin>(this: This<Object<P>>) {
         if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(panic))) {
             std::mem::forget(again);
         }
-        hold_panic(|| log::error!("{FAILURE}{} panicked as it was dropped", P::NAME));
+        hold_panic(|| log::error!("the Rust plugin {} panicked as it was dropped", P::NAME));
     }
 }
 

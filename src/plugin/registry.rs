@@ -7,8 +7,8 @@ use nvinfer_sys::plugin::Creator;
 use nvinfer_sys::watch_quietly;
 
 use super::{FieldType, Id, Plugin, creator};
-use crate::error::attempt;
-use crate::{Error, Result, TensorRt};
+use crate::error::{Error, Result};
+use crate::trt::{Symptom, TensorRt, attempt};
 
 /// A plugin in the registry.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -96,8 +96,8 @@ impl TensorRt {
             let namespace = CString::new(P::NAMESPACE).expect("the creator has checked it");
             // SAFETY: the creator is made for this version, is `Sync`, and is never freed. If
             // another thread is first, the refusal is no error.
-            (_, logged) =
-                watch_quietly(|| unsafe { self.sys().register_creator(ours, &namespace) });
+            let register = || unsafe { self.sys().register_creator(ours, &namespace) };
+            logged = watch_quietly(register).1.errors;
         }
         match holder()? {
             Some(true) => {
@@ -140,16 +140,10 @@ pub(super) fn whereabouts(trt: TensorRt, name: Option<&str>) -> String {
     }
 }
 
-/// Whether the errors of a load speak of a plugin, and not because a Rust one failed.
-pub(crate) fn may_be_missing(messages: &[String]) -> bool {
-    messages.iter().any(|text| text.contains("lugin"))
-        && !messages.iter().any(|text| super::is_failure(text))
-}
-
 /// Adds advice to TensorRT's refusal of a plan whose plugin it did not find.
 pub(crate) fn explain_load(trt: TensorRt, mut error: Error) -> Error {
     if let Error::TensorRt { messages, .. } = &mut error
-        && may_be_missing(messages)
+        && Symptom::MissingPlugin.is_in(messages)
     {
         messages.push(format!("if a plugin is missing: {}", whereabouts(trt, None)));
     }

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use cudarc::driver::sys::{CUdeviceptr, CUstream};
+use nvinfer_model::DataType;
 use nvinfer_sys::plugin::tensor_desc;
 use nvinfer_sys::{MAX_DIMS, PluginTensorDesc};
 
-use crate::engine::data_type;
-use crate::{DataType, TensorRt};
+use crate::trt::{TensorRt, data_type};
 
 /// The type and the shape of a plugin's input or output. Its elements are in row-major order.
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,9 @@
 //! What a plan holds for a Rust plugin: a header, and then chunks that each start with their length.
 //! The first two are the numbers of inputs and outputs, and each field is a name, a type and data.
 
+use nvinfer_model::Tensor;
+
 use super::{Failure, FieldType, Fields};
-use crate::Tensor;
 
 /// The last byte is the format's version.
 const HEADER: &[u8] = b"nvinfer\x01";

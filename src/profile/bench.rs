@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use nvinfer_model::Tensor;
 use serde::{Deserialize, Serialize};
 
 use super::Stats;
@@ -10,7 +11,10 @@ use super::feed::{Feed, Given};
 use super::lanes::{Lanes, Samples};
 use super::probe::Clock;
 use super::timing::{self, Phases, Timing};
-use crate::{Engine, Error, Launch, Result, Tensor, nvtx};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::gpu::nvtx;
+use crate::run::Launch;
 
 /// How the CPU waits for a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,8 +199,8 @@ impl Bench {
 
     fn settle(&self, lanes: &mut Lanes) -> Result<bool> {
         let _range = nvtx::range(c"nvinfer warm-up");
-        // The first run prepares for the shapes, and the second captures the graph.
-        (0..2).try_for_each(|_| lanes.round(&mut Samples::default()))?;
+        // The first run uploads and prepares for the shapes, and the third captures the graph.
+        (0..3).try_for_each(|_| lanes.round(&mut Samples::default()))?;
         let (start, mut medians) = (Instant::now(), Vec::new());
         loop {
             let (stretch, mut samples) = (Instant::now(), Samples::default());

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::Port;
-use crate::{
-    DataType, Engine, Error, Result, ShapeRange, Tensor, TensorFault, ValueRange, bf16, f16,
-};
+use nvinfer_model::{DataType, Tensor, bf16, f16};
+
+use crate::engine::{Engine, Port};
+use crate::error::{Error, Result, TensorFault};
+use crate::shape::{ShapeRange, ValueRange};
 
 #[derive(Clone, Debug)]
 pub(super) enum Given {

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::{Profile, html, trace};
-use crate::{Error, Result, files};
+use crate::error::{Error, Result};
+use crate::files;
 
 /// The version of the JSON's format. Fields may be added within it; readers skip unknown ones.
 pub(super) const FORMAT: u32 = 1;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::stats::ratio;
 use super::units::{percent, printable, rate, some_of, time};
 use super::{Arithmetic, Layer, Profile, Stats, Timing};
-use crate::Launch;
+use crate::run::Launch;
 
 /// What a [`Finding`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -189,7 +189,7 @@ fn far_from_ceiling(profile: &Profile, at: usize) -> Option<Finding> {
 }
 
 fn precision_unused(profile: &Profile) -> Option<Finding> {
-    let asked = Arithmetic::named(profile.options.get("precision")?)?;
+    let asked = Arithmetic::asked_in(&profile.options)?;
     let higher = |layer: &Layer| {
         let wider = |ran: Arithmetic| ran != Arithmetic::Other && ran.bytes() > asked.bytes();
         !layer.reformat && layer.precision.is_some_and(wider)

@@ -1,11 +1,15 @@
-//! Contexts that run side by side, each with its buffers. The device's context must be current.
+//! Contexts that run side by side, each with its bindings.
 
 use std::time::{Duration, Instant};
 
+use nvinfer_model::Tensor;
+
 use super::Wait;
 use super::feed::Feed;
-use crate::cuda::{DeviceMemory, Event, StreamRef};
-use crate::{Context, DataType, Engine, Input, Launch, Output, Result, Tensor, nvtx};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::gpu::{Event, nvtx};
+use crate::run::{Bindings, Context, Launch};
 
 /// One time for each run of each lane.
 #[derive(Default)]
@@ -14,80 +18,44 @@ pub(super) struct Samples {
     pub enqueue: Vec<Duration>,
 }
 
-/// Runs may be in flight between its calls only after an error, and dropping it waits for them.
 pub(super) struct Lanes {
     lanes: Vec<Lane>,
-    /// Each input on the host, and on the device unless it is a shape tensor.
-    inputs: Vec<(String, Tensor, Option<DeviceMemory>)>,
+    inputs: Vec<(String, Tensor)>,
     wait: Wait,
 }
 
 struct Lane {
     context: Context,
-    outputs: Vec<(String, DataType, DeviceMemory)>,
+    /// With all data on the GPU.
+    bindings: Bindings,
     start: Event,
     end: Event,
+}
+
+fn write(bindings: &mut Bindings, inputs: &[(String, Tensor)]) -> Result<()> {
+    inputs.iter().try_for_each(|(name, tensor)| bindings.write(name, tensor))
 }
 
 impl Lanes {
     pub fn new(engine: &Engine, feed: Feed, count: usize, wait: Wait) -> Result<Self> {
         let (device, _range) = (engine.device(), nvtx::range(c"nvinfer load"));
-        let mut this = Lanes { lanes: Vec::new(), inputs: Vec::new(), wait };
-        for _ in 0..count {
-            let timer = if wait == Wait::Block { Event::blocking } else { Event::timed };
-            let (start, end) = (timer(device)?, timer(device)?);
-            let mut context = engine.context()?;
+        let ports = || engine.0.ports.iter();
+        let inputs = ports().filter(|port| port.is_input);
+        let inputs = inputs.map(|port| Ok((port.info.name().to_owned(), feed.tensor(port)?)));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let timer = if wait == Wait::Block { Event::blocking } else { Event::timed };
+        let lane = |_| {
+            let (mut context, mut bindings) = (engine.context()?, engine.bindings()?);
             // The inputs may be noise, and the outputs are not read.
             context.allow_nan(true);
-            this.lanes.push(Lane { context, outputs: Vec::new(), start, end });
-        }
-        let stream = StreamRef::per_thread(device);
-        for port in engine.0.ports.iter().filter(|port| port.is_input) {
-            let (name, tensor) = (port.info.name().to_owned(), feed.tensor(port)?);
-            if port.is_shape_tensor {
-                this.inputs.push((name, tensor, None));
-                continue;
+            write(&mut bindings, &inputs)?;
+            for port in ports().filter(|port| !port.is_input && !port.is_shape_tensor) {
+                bindings.keep_on_device(port.info.name())?;
             }
-            let bytes = tensor.as_bytes();
-            let memory = DeviceMemory::new(device, bytes.len())?;
-            // SAFETY: both hold as many bytes, and the stream is waited for.
-            unsafe { stream.upload(memory.address(), bytes.as_ptr(), bytes.len()) }
-                .and(stream.synchronize())?;
-            this.inputs.push((name, tensor, Some(memory)));
-        }
-        this.bind_host()?;
-        for Lane { context, outputs, .. } in &mut this.lanes {
-            for output in engine.outputs() {
-                let (name, data_type) = (output.name(), output.data_type());
-                if !context.can_place(name)? {
-                    continue;
-                }
-                let bytes = data_type.bytes_for(context.output_shape(name)?).unwrap_or(usize::MAX);
-                outputs.push((name.to_owned(), data_type, DeviceMemory::new(device, bytes)?));
-            }
-        }
-        this.bind_device()?;
-        Ok(this)
-    }
-
-    fn bind_device(&mut self) -> Result<()> {
-        for Lane { context, outputs, .. } in &mut self.lanes {
-            let inputs = self.inputs.iter().map(|(name, tensor, memory)| match memory {
-                Some(memory) => {
-                    (name, Input::untyped(memory, tensor.data_type()).with_shape(tensor.shape()))
-                }
-                None => (name, tensor.into()),
-            });
-            let outputs = outputs.iter_mut().map(|(name, of, to)| (name, Output::untyped(to, *of)));
-            context.bind(inputs, outputs)?;
-        }
-        Ok(())
-    }
-
-    fn bind_host(&mut self) -> Result<()> {
-        let inputs = || self.inputs.iter().map(|(name, tensor, _)| (name, tensor));
-        let no_outputs = || std::iter::empty::<(&str, Output)>();
-        self.lanes.iter_mut().try_for_each(|lane| lane.context.bind(inputs(), no_outputs()))
+            context.prepare(&mut bindings)?;
+            Ok(Lane { context, bindings, start: timer(device)?, end: timer(device)? })
+        };
+        Ok(Lanes { lanes: (0..count).map(lane).collect::<Result<_>>()?, inputs, wait })
     }
 
     pub fn set_launch(&mut self, launch: Launch) {
@@ -95,7 +63,7 @@ impl Lanes {
     }
 
     pub fn last_launch(&self) -> Launch {
-        self.context().last_launch().unwrap_or_default()
+        self.context().last_launch().unwrap_or(Launch::Enqueue)
     }
 
     /// The first lane's.
@@ -103,25 +71,24 @@ impl Lanes {
         &self.lanes[0].context
     }
 
-    /// The bytes of one lane's inputs and outputs.
+    /// The bytes of one lane's inputs and outputs on the GPU, as far as their shapes are known.
     pub fn io_bytes(&self) -> u64 {
-        let outputs = self.lanes[0].outputs.iter().map(|(.., memory)| memory);
-        self.inputs
-            .iter()
-            .flat_map(|(.., memory)| memory)
-            .chain(outputs)
-            .map(|x| x.len() as u64)
-            .sum()
+        let bindings = &self.lanes[0].bindings;
+        let ports = bindings.engine().0.ports.iter().filter(|port| !port.is_shape_tensor);
+        let sizes = ports.filter_map(|port| {
+            port.info.data_type().bytes_for(bindings.shape(port.info.name()).ok()?)
+        });
+        sizes.map(|bytes| bytes as u64).sum()
     }
 
     /// Runs each lane once.
     pub fn round(&mut self, samples: &mut Samples) -> Result<()> {
-        for lane in &mut self.lanes {
-            lane.start.record(lane.context.stream())?;
-            let start = Instant::now();
-            lane.launch()?;
-            samples.enqueue.push(start.elapsed());
-            lane.end.record(lane.context.stream())?;
+        for Lane { context, bindings, start, end } in &mut self.lanes {
+            start.record(context.stream())?;
+            let began = Instant::now();
+            context.enqueue(bindings)?;
+            samples.enqueue.push(began.elapsed());
+            end.record(context.stream())?;
         }
         for lane in &self.lanes {
             lane.wait(self.wait)?;
@@ -133,7 +100,9 @@ impl Lanes {
     /// The time of `runs` runs in each lane, with no wait between them.
     pub fn back_to_back(&mut self, runs: usize) -> Result<Duration> {
         let start = Instant::now();
-        (0..runs).try_for_each(|_| self.lanes.iter_mut().try_for_each(Lane::launch))?;
+        for _ in 0..runs {
+            self.lanes.iter_mut().try_for_each(|lane| lane.context.enqueue(&mut lane.bindings))?;
+        }
         self.lanes.iter().try_for_each(|lane| lane.end.record(lane.context.stream()))?;
         self.lanes.iter().try_for_each(|lane| lane.wait(self.wait))?;
         Ok(start.elapsed())
@@ -141,34 +110,36 @@ impl Lanes {
 
     /// The times of runs from the host to the host: `runs` in each lane, or as many as fit `limit`.
     pub fn through_the_host(&mut self, runs: usize, limit: Duration) -> Result<Vec<Duration>> {
-        self.bind_host()?;
+        let all = self.lanes.iter().map(|lane| lane.context.engine().bindings());
+        let mut all = all.collect::<Result<Vec<_>>>()?;
         let (mut times, mut starts) = (Vec::new(), Vec::new());
         let mut round = |times: &mut Vec<Duration>| -> Result<()> {
-            for lane in &mut self.lanes {
+            for (lane, bindings) in self.lanes.iter_mut().zip(&mut all) {
                 starts.push(Instant::now());
-                lane.launch()?;
+                write(bindings, &self.inputs)?;
+                lane.context.enqueue(bindings)?;
                 lane.end.record(lane.context.stream())?;
             }
-            for (lane, start) in self.lanes.iter().zip(starts.drain(..)) {
+            for ((lane, bindings), start) in self.lanes.iter().zip(&mut all).zip(starts.drain(..)) {
                 lane.wait(self.wait)?;
+                bindings.outputs()?;
                 times.push(start.elapsed());
             }
             Ok(())
         };
         {
-            // These buffers need their own memory, and their own graph.
+            // These bindings need their own memory, and their own graph.
             let _range = nvtx::range(c"nvinfer warm-up");
             (0..3).try_for_each(|_| round(&mut Vec::new()))?;
         }
         repeat(runs, limit, || round(&mut times))?;
-        self.bind_device()?;
         Ok(times)
     }
 
     /// Runs the first lane with its layers timed.
     pub fn profile(&mut self, report: impl FnMut(&str, Duration)) -> Result<()> {
-        // SAFETY: `self` owns the bound buffers.
-        unsafe { self.lanes[0].context.profile_bound(report) }
+        let Lane { context, bindings, .. } = &mut self.lanes[0];
+        context.profile_bindings(bindings, report)
     }
 }
 
@@ -183,26 +154,17 @@ pub(super) fn repeat(
 }
 
 impl Lane {
-    fn launch(&mut self) -> Result<()> {
-        // SAFETY: `Lanes` owns the bound buffers, binds others only when no run is in flight, and
-        // waits before it frees them. Only runs on device buffers overlap.
-        unsafe { self.context.start(false) }
-    }
-
     /// Waits until the GPU has reached `end`.
     fn wait(&self, wait: Wait) -> Result<()> {
         match wait {
             Wait::Auto => self.context.stream().synchronize(),
-            Wait::Spin => self.end.spin(),
             Wait::Block => self.end.synchronize(),
-        }
-    }
-}
-
-impl Drop for Lanes {
-    fn drop(&mut self) {
-        for stream in self.lanes.iter().map(|lane| lane.context.stream()) {
-            stream.device.release(|_| stream.synchronize());
+            Wait::Spin => {
+                while !self.end.is_done()? {
+                    std::hint::spin_loop();
+                }
+                Ok(())
+            }
         }
     }
 }

@@ -6,7 +6,11 @@ use std::time::Duration;
 use super::lanes::{Lanes, Samples, repeat};
 use super::probe::Clock;
 use super::{Arithmetic, Bench, Ceilings, Memory, Profile, Stats, Timing, file, inspector, layers};
-use crate::{Engine, Error, Launch, Metadata, Result, nvtx};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::gpu::nvtx;
+use crate::plan::Metadata;
+use crate::run::Launch;
 
 /// More runs than this make no layer's median better.
 const MOST_RUNS: usize = 200;
@@ -40,9 +44,9 @@ impl Bench {
 
         let metadata = engine.metadata();
         let run = layers::Run::new(engine, &timing);
-        let layers = layers::describe(&times, &details, metadata.and_then(Metadata::work), &run);
+        let layers = layers::describe(&times, &details, metadata.and_then(Metadata::costs), &run);
         let options = metadata.map(Metadata::options).cloned().unwrap_or_default();
-        let asked = options.get("precision").and_then(|name| Arithmetic::named(name));
+        let asked = Arithmetic::asked_in(&options);
         let used = layers.iter().filter_map(|layer| layer.precision);
         let mut profile = Profile {
             format: file::FORMAT,
@@ -86,9 +90,9 @@ impl Bench {
         let cycles = head_start.as_micros() as u64 * u64::from(megahertz);
 
         let (mut layers, mut places) = (Vec::<(String, Vec<Duration>)>::new(), HashMap::new());
-        let (mut run, stream) = (0, lanes.context().stream());
+        let (mut run, stream) = (0, lanes.context().stream().clone());
         repeat(runs, self.limit(LIMIT), || {
-            clock.map_or(Ok(()), |clock| clock.occupy(stream, cycles))?;
+            clock.map_or(Ok(()), |clock| clock.occupy(stream.get(), cycles))?;
             run += 1;
             lanes.profile(|name, time| {
                 let place = *places.entry(name.to_owned()).or_insert(layers.len());

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use nvinfer_model::TensorInfo;
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
 use super::inspector::{self, Details};
 use super::lanes::Lanes;
 use super::{Wait, layers};
-use crate::{Engine, Metadata, Result, TensorInfo};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::plan::Metadata;
 
 /// The GPU memory of an engine with one context. What is not known is `None`.
 ///
@@ -30,8 +33,7 @@ impl Memory {
         let memory = Memory::from_details(engine, &inspector::parse(&engine.inspect()?))?;
         let fixed = io_bytes(&[engine.inputs(), engine.outputs()].concat(), None);
         let asked = || {
-            let (feed, _current) =
-                (Feed::new(engine, &BTreeMap::new(), None)?, engine.device().enter()?);
+            let feed = Feed::new(engine, &BTreeMap::new(), None)?;
             Lanes::new(engine, feed, 1, Wait::Auto).map(|lanes| lanes.io_bytes())
         };
         // No context takes an engine with a vectorised input or output.
@@ -41,7 +43,7 @@ impl Memory {
     /// What a plan's metadata tells with no GPU: the inputs and outputs, if at most their batch
     /// varies, and the weights, if the builder did not choose their types.
     pub fn of_plan(metadata: &Metadata) -> Self {
-        let (work, tensors) = (metadata.work(), [metadata.inputs(), metadata.outputs()].concat());
+        let (work, tensors) = (metadata.costs(), [metadata.inputs(), metadata.outputs()].concat());
         let batch = tensors.iter().find_map(|tensor| {
             tensor.shape()?.first().filter(|batch| batch.fixed().is_none())?;
             work?.shapes.get(tensor.name())?.first().copied()
@@ -56,7 +58,7 @@ impl Memory {
     /// The weights of `model` as they are, and its inputs and outputs, with `batch` for a first
     /// axis that is dynamic. Only TensorRT knows the activations.
     #[cfg(feature = "model")]
-    pub fn of_model(model: &crate::Model, batch: usize) -> Self {
+    pub fn of_model(model: &nvinfer_model::Model, batch: usize) -> Self {
         Memory {
             weight_bytes: Some(model.summary().weight_bytes),
             activation_bytes: None,
@@ -65,7 +67,7 @@ impl Memory {
     }
 
     pub(super) fn from_details(engine: &Engine, details: &[Details]) -> Result<Self> {
-        let weight_bytes = match engine.metadata().and_then(Metadata::work) {
+        let weight_bytes = match engine.metadata().and_then(Metadata::costs) {
             Some(work) => work.weight_bytes.or_else(|| layers::weight_bytes(details, work)),
             None => details.iter().filter_map(Details::weight_bytes).reduce(u64::saturating_add),
         };

@@ -47,6 +47,8 @@ use serde::{Deserialize, Serialize};
 pub use stats::Stats;
 pub use timing::{Phases, Timing};
 
+use crate::plan::{PrecisionKind, RecordedOptions};
+
 /// An engine's times, layer by layer, beside what the GPU can do. [`Bench::profile`] makes one, and
 /// [`Profile::open`] reads a saved one with no GPU. It prints as a table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,9 +149,14 @@ pub enum Arithmetic {
 
 impl Arithmetic {
     /// The precision that one of the builder's options names.
-    fn named(name: &str) -> Option<Self> {
-        use Arithmetic::*;
-        [Fp32, Fp16, Bf16, Fp8, Int8].into_iter().find(|it| name.starts_with(&it.to_string()))
+    /// The precision in a profile's `options`.
+    fn asked_in(options: &BTreeMap<String, String>) -> Option<Self> {
+        Some(match RecordedOptions::from(options.clone()).precision? {
+            PrecisionKind::Fp32 => Arithmetic::Fp32,
+            PrecisionKind::Fp16 => Arithmetic::Fp16,
+            PrecisionKind::Bf16 => Arithmetic::Bf16,
+            PrecisionKind::Int8 => Arithmetic::Int8,
+        })
     }
 
     fn bytes(self) -> u64 {

@@ -5,7 +5,7 @@ use std::fmt;
 use super::stats::ratio;
 use super::units::{self, ms_column, or_unknown, percent, printable, rate, some_of, time};
 use super::{Layer, Profile, Timing};
-use crate::Launch;
+use crate::run::Launch;
 
 const BAR_WIDTH: usize = 16;
 
@@ -43,7 +43,7 @@ impl Timing {
         let inputs = self.shapes.iter().map(|(name, shape)| format!("{name} {shape:?}"));
         let launch = match self.launch {
             Launch::Graph => "replayed as a CUDA graph",
-            Launch::Enqueue => "enqueued kernel by kernel",
+            Launch::Enqueue | Launch::Auto => "enqueued kernel by kernel",
             Launch::DebugSync => "with a wait after each layer",
         };
         let streams = (self.streams > 1).then(|| format!("on {} streams", self.streams));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stats::{Stats, ms};
 use super::{Finding, Wait};
-use crate::Launch;
+use crate::run::Launch;
 
 /// How long each stage took. Only the last holds runs that count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

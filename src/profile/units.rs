@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::ByteSize;
+use bytesize::ByteSize;
 
 pub(super) const UNKNOWN: &str = "-";
 

@@ -6,11 +6,14 @@ use std::time::Duration;
 use super::gpu::Batch;
 use super::gpu::kernels::{self, Activation};
 use super::pipeline::{ANSWER_ALIGNMENT, Answer, Pipeline, Task};
-use super::shapes::unsuitable;
 use super::{AsFrame, Network, Preprocess};
+use crate::error::{Error, Result, TensorFault};
 #[cfg(feature = "reference")]
-use super::{frame::Pixels, sampling::Sampling};
-use crate::{Context, Error, Result, TensorFault};
+use crate::image::frame::Pixels;
+#[cfg(feature = "reference")]
+use crate::image::sampling::Sampling;
+use crate::image::shapes::unsuitable;
+use crate::run::Context;
 
 /// A class, and how sure the network is of it.
 #[derive(Clone, Copy, Debug, PartialEq)]

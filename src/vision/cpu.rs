@@ -1,13 +1,14 @@
 //! A frame's way through the CPU reference and the kernels' twins.
 
+use nvinfer_model::{Model, Reference, Tensor};
+
 use super::network::{Scores, only_input};
 use super::pipeline::{Answer, SLOTS, Task};
-use super::preprocess::tensor;
-use super::recipe::Recipe;
-use super::shapes::ImageInput;
 use super::{Frame, Preprocess};
-use crate::model::Reference;
-use crate::{Model, Result, Tensor, TensorFault};
+use crate::error::{Result, TensorFault};
+use crate::image::preprocess::tensor;
+use crate::image::recipe::Recipe;
+use crate::image::shapes::ImageInput;
 
 pub(super) struct Cpu {
     reference: Reference,
@@ -40,7 +41,7 @@ impl Cpu {
         let scores =
             run(&self.reference, &self.recipe.input, &values, self.batch, self.scores.info.name())?;
         if scores.len() != self.batch * self.scores.len() {
-            return super::shapes::unsuitable(
+            return crate::image::shapes::unsuitable(
                 &self.scores.info,
                 "has a size that depends on the picture",
             );

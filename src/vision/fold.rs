@@ -1,11 +1,12 @@
 //! Moving the work at a model's two ends into the kernels before and after its engine.
 
+use nvinfer_model::ends::{self, Shift};
+use nvinfer_model::{Model, Stretch};
+
 use super::network::{Runs, Scores, only_input};
-use super::shapes::ImageInput;
 use super::{Layout, Network, Preprocess};
-use crate::model::Stretch;
-use crate::model::ends::{self, Shift};
-use crate::{Model, Result};
+use crate::error::Result;
+use crate::image::shapes::ImageInput;
 
 impl Network {
     /// Changes the model and the preprocessing, and gives the upsampling that a segmenter must now do:

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use crate::{Error, Result, files};
+use crate::error::{Error, Result};
+use crate::files;
 
 /// The lines of a text file, without a byte-order mark, outer spaces, or blank lines at the end.
 fn lines(path: &Path, expected: &'static str) -> Result<Vec<String>> {

@@ -27,24 +27,18 @@ mod classifier;
 mod cpu;
 #[cfg(feature = "model")]
 mod fold;
-mod frame;
 mod gpu;
 mod labels;
 mod network;
 mod paint;
-mod picture;
 mod pipeline;
-mod preprocess;
-mod recipe;
-mod sampling;
 mod segmenter;
-mod shapes;
 
 pub use classifier::{Classifier, Prediction, Softmax};
-pub use frame::{AsFrame, Frame, PixelFormat};
 pub use labels::{Labels, Palette};
 pub use network::Network;
-pub use picture::Image;
-pub use preprocess::{ChannelOrder, Fit, Preprocess, Preset, Resize};
 pub use segmenter::{Render, Segmentation, Segmenter, Upsample};
-pub use shapes::Layout;
+
+pub use crate::image::{
+    AsFrame, ChannelOrder, Fit, Frame, Image, Layout, PixelFormat, Preprocess, Preset, Resize,
+};

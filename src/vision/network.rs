@@ -1,7 +1,10 @@
 //! What a classifier or a segmenter runs, and which of its tensors it uses.
 
-use super::shapes::unsuitable;
-use crate::{DataType, Dim, Engine, Error, Result, TensorInfo};
+use nvinfer_model::{DataType, Dim, TensorInfo};
+
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::image::shapes::unsuitable;
 
 /// What a [`Classifier`](super::Classifier) or a [`Segmenter`](super::Segmenter) runs.
 ///
@@ -22,9 +25,9 @@ pub struct Network {
 pub(super) enum Runs {
     Engine(Engine),
     #[cfg(feature = "model")]
-    Build(Box<crate::Builder>, crate::Model),
+    Build(Box<crate::build::Builder>, nvinfer_model::Model),
     #[cfg(feature = "reference")]
-    Reference(crate::Model),
+    Reference(nvinfer_model::Model),
 }
 
 impl From<&Engine> for Network {
@@ -47,13 +50,13 @@ impl Network {
     /// Lets the classifier or the segmenter build the engine, without the work that its own kernels
     /// can do for nothing. See [`Network::fold`].
     #[cfg(feature = "model")]
-    pub fn build(builder: &crate::Builder, model: &crate::Model) -> Self {
+    pub fn build(builder: &crate::build::Builder, model: &nvinfer_model::Model) -> Self {
         Network::of(Runs::Build(Box::new(builder.clone()), model.clone()))
     }
 
     /// Runs `model`, and the twins of all the kernels, on the CPU. It needs no GPU and no TensorRT.
     #[cfg(feature = "reference")]
-    pub fn reference(model: &crate::Model) -> Self {
+    pub fn reference(model: &nvinfer_model::Model) -> Self {
         Network::of(Runs::Reference(model.clone()))
     }
 
@@ -87,7 +90,7 @@ impl Network {
         &mut self,
         _: &mut super::Preprocess,
         _: Option<Option<super::Layout>>,
-    ) -> Result<Option<[crate::model::Stretch; 2]>> {
+    ) -> Result<Option<[nvinfer_model::Stretch; 2]>> {
         Ok(None)
     }
 }

@@ -11,13 +11,17 @@ use std::{iter, thread};
 
 #[cfg(feature = "reference")]
 use super::cpu::Cpu;
-use super::gpu::{Batch, Gpu, Pace};
+use super::gpu::{Batch, Gpu, Schedule};
 use super::network::{Runs, Scores};
-use super::recipe::Recipe;
 use super::{AsFrame, Frame, Network, Preprocess};
+use crate::engine::Engine;
+use crate::error::{Error, Result, TensorFault};
 #[cfg(feature = "reference")]
-use super::{frame::Pixels, sampling::Sampling};
-use crate::{Context, Engine, Error, Result, TensorFault};
+use crate::image::frame::Pixels;
+use crate::image::recipe::Recipe;
+#[cfg(feature = "reference")]
+use crate::image::sampling::Sampling;
+use crate::run::Context;
 
 /// The batches in flight: one being uploaded, one running, and one being downloaded or read.
 pub(super) const SLOTS: usize = 3;
@@ -108,11 +112,11 @@ impl Pipeline {
         slot: usize,
         frames: &[Frame],
         task: &dyn Task,
-        pace: Pace,
+        schedule: Schedule,
     ) -> Result<()> {
         match self {
             // SAFETY: the caller's promise is the same.
-            Pipeline::Gpu(gpu) => unsafe { gpu.submit(slot, frames, task, pace) },
+            Pipeline::Gpu(gpu) => unsafe { gpu.submit(slot, frames, task, schedule) },
             #[cfg(feature = "reference")]
             Pipeline::Cpu(cpu) => cpu.submit(slot, frames[0], task),
         }
@@ -133,14 +137,14 @@ impl Pipeline {
         }
     }
 
-    fn alone(&mut self, task: &dyn Task, frame: Frame, pace: Pace) -> Result<()> {
+    fn alone(&mut self, task: &dyn Task, frame: Frame, schedule: Schedule) -> Result<()> {
         let mut flight = Flight::new(self, task);
-        flight.submit(vec![frame], pace)?;
+        flight.submit(vec![frame], schedule)?;
         flight.deliver(&mut |_, _| Ok(()))
     }
 
     pub fn run(&mut self, task: &dyn Task, frame: Frame) -> Result<Answer<'_>> {
-        self.alone(task, frame, Pace::Alone)?;
+        self.alone(task, frame, Schedule::Alone)?;
         self.answer(0, 0)
     }
 
@@ -150,7 +154,7 @@ impl Pipeline {
         frame: Frame,
         report: impl FnMut(&str, Duration),
     ) -> Result<()> {
-        self.alone(task, frame, Pace::Timed)?;
+        self.alone(task, frame, Schedule::Timed)?;
         match self {
             Pipeline::Gpu(gpu) => gpu.profile(report),
             #[cfg(feature = "reference")]
@@ -202,15 +206,15 @@ impl<'a, T: AsFrame> Flight<'a, T> {
         Flight { pipeline, task, batches: VecDeque::new(), delivered: 0 }
     }
 
-    fn submit(&mut self, batch: Vec<T>, pace: Pace) -> Result<()> {
+    fn submit(&mut self, batch: Vec<T>, schedule: Schedule) -> Result<()> {
         let position = self.batches.len();
-        assert!(position < SLOTS && (position == 0 || pace == Pace::Later));
+        assert!(position < SLOTS && (position == 0 || schedule == Schedule::Later));
         self.batches.push_back(batch);
         let frames: Vec<Frame> = self.batches[position].iter().map(T::as_frame).collect();
         // SAFETY: the slot is not one of those in flight. The frames' owners are neither moved nor
         // touched until `deliver` has waited for them, or `drop` has.
         unsafe {
-            self.pipeline.submit((self.delivered + position) % SLOTS, &frames, self.task, pace)
+            self.pipeline.submit((self.delivered + position) % SLOTS, &frames, self.task, schedule)
         }
     }
 
@@ -231,7 +235,7 @@ impl<'a, T: AsFrame> Flight<'a, T> {
         batches: &mpsc::Receiver<Vec<T>>,
         each: &mut impl FnMut(T, Answer) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut pace = Pace::First;
+        let mut schedule = Schedule::First;
         loop {
             // A camera's answer must not wait for its next frame.
             let next = match self.batches.len() {
@@ -243,11 +247,11 @@ impl<'a, T: AsFrame> Flight<'a, T> {
                 None if self.batches.is_empty() => return Ok(()),
                 None => self.deliver(each)?,
                 Some(batch) => {
-                    if let Err(error) = self.submit(batch, pace) {
+                    if let Err(error) = self.submit(batch, schedule) {
                         (1..self.batches.len()).try_for_each(|_| self.deliver(each))?;
                         return Err(error.into());
                     }
-                    pace = Pace::Later;
+                    schedule = Schedule::Later;
                 }
             }
         }

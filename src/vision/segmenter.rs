@@ -3,12 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::frame::{Data, Geometry};
 use super::paint::{Painter, Parts};
 use super::pipeline::{Answer, Pipeline};
-use super::shapes::{Planes, unsuitable};
 use super::{AsFrame, Frame, Layout, Network, Palette, PixelFormat, Preprocess};
-use crate::{Context, Error, Result};
+use crate::error::{Error, Result};
+use crate::image::frame::{Data, Geometry};
+use crate::image::shapes::{Planes, unsuitable};
+use crate::run::Context;
 
 /// How a [`Segmenter`] brings the network's grid of scores to the frame's size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

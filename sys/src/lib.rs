@@ -47,7 +47,7 @@ pub use types::{Dims32, Dims64, MAX_DIMS, Permutation, Weights};
 pub use types::{DimsExprs, InterfaceInfo, PluginField, PluginFieldCollection, PluginTensorDesc};
 pub use version::{Edition, Version};
 pub use vtables::VtableCheck;
-pub use watch::{hold_panic, watch, watch_hiding_errors, watch_quietly, watch_this_thread};
+pub use watch::{Logged, hold_panic, watch, watch_hiding_errors, watch_quietly, watch_this_thread};
 
 mod sealed {
     pub trait Sealed {}

@@ -10,6 +10,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use log::Level;
 
 type Panic = Box<dyn Any + Send>;
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// What went wrong while [`watch`] ran.
+#[derive(Debug, Default)]
+pub struct Logged {
+    /// The errors in TensorRT's log, and the text of each failure.
+    pub errors: Vec<String>,
+    /// The first failure of a Rust callback. TensorRT may go on after one as if all were well.
+    pub failure: Option<Failure>,
+}
 
 /// More errors than this, from one call, add nothing.
 const MOST_ERRORS: usize = 16;
@@ -26,6 +36,7 @@ enum Hidden {
 #[derive(Default)]
 struct Scope {
     errors: Vec<String>,
+    failure: Option<Failure>,
     panic: Option<Panic>,
     hidden: Hidden,
 }
@@ -40,9 +51,12 @@ struct Strays {
     errors: VecDeque<(u64, String)>,
     /// The latest. An earlier one may be from when no call was watching.
     panic: Option<(u64, Panic)>,
+    /// The latest, likewise.
+    failure: Option<(u64, Failure)>,
 }
 
-static STRAYS: Mutex<Strays> = Mutex::new(Strays { errors: VecDeque::new(), panic: None });
+static STRAYS: Mutex<Strays> =
+    Mutex::new(Strays { errors: VecDeque::new(), panic: None, failure: None });
 /// Lets a call see that nothing strayed without taking the lock.
 static STRAY_COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -77,6 +91,13 @@ pub(crate) fn report_error(message: &str) {
     });
 }
 
+pub(crate) fn report_failure(failure: Failure) {
+    in_scope(|scope| match scope {
+        Some(scope) => _ = scope.failure.get_or_insert(failure),
+        None => strays().failure = Some((STRAY_COUNT.fetch_add(1, Ordering::AcqRel), failure)),
+    });
+}
+
 fn hidden() -> Hidden {
     in_scope(|scope| scope.map_or(Hidden::Nothing, |scope| scope.hidden))
 }
@@ -108,26 +129,26 @@ pub fn hold_panic<R>(body: impl FnOnce() -> R) -> Option<R> {
 ///
 /// If a callback panicked meanwhile, the panic resumes here, once C++ has returned. Nothing is
 /// allocated unless there is an error.
-pub fn watch<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+pub fn watch<R>(calls: impl FnOnce() -> R) -> (R, Logged) {
     watch_with(Hidden::Nothing, true, calls)
 }
 
 /// Like [`watch`], for an attempt that may well fail: its messages are logged at debug level.
-pub fn watch_quietly<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+pub fn watch_quietly<R>(calls: impl FnOnce() -> R) -> (R, Logged) {
     watch_with(Hidden::All, true, calls)
 }
 
 /// Like [`watch_quietly`], but only errors are logged at debug level: warnings are still shown.
-pub fn watch_hiding_errors<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+pub fn watch_hiding_errors<R>(calls: impl FnOnce() -> R) -> (R, Logged) {
     watch_with(Hidden::Errors, true, calls)
 }
 
 /// Like [`watch`], for calls that use no other thread: no error of another's is taken for theirs.
-pub fn watch_this_thread<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+pub fn watch_this_thread<R>(calls: impl FnOnce() -> R) -> (R, Logged) {
     watch_with(Hidden::Nothing, false, calls)
 }
 
-fn watch_with<R>(hide: Hidden, workers: bool, calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+fn watch_with<R>(hide: Hidden, workers: bool, calls: impl FnOnce() -> R) -> (R, Logged) {
     let start = STRAY_COUNT.load(Ordering::Acquire);
     let outer = swap_scope(Some(Scope { hidden: hide.max(hidden()), ..Scope::default() }));
     let result = catch_unwind(AssertUnwindSafe(calls));
@@ -138,10 +159,12 @@ fn watch_with<R>(hide: Hidden, workers: bool, calls: impl FnOnce() -> R) -> (R, 
         scope.errors.extend(recent.map(|(_, message)| message.clone()));
         let recent = || Some(strays.panic.take_if(|(count, _)| *count >= start)?.1);
         scope.panic = scope.panic.or_else(recent);
+        let recent = || Some(strays.failure.take_if(|(count, _)| *count >= start)?.1);
+        scope.failure = scope.failure.or_else(recent);
     }
     match (result, scope.panic) {
         (Err(panic), _) | (_, Some(panic)) => resume_unwind(panic),
-        (Ok(result), None) => (result, scope.errors),
+        (Ok(result), None) => (result, Logged { errors: scope.errors, failure: scope.failure }),
     }
 }
 
@@ -162,16 +185,21 @@ mod tests {
     fn errors_and_panics_reach_the_caller() {
         let ((), outer) = watch(|| {
             report_error("outer");
-            assert_eq!(watch(|| report_error("inner")).1, ["inner"]);
+            assert_eq!(watch(|| report_error("inner")).1.errors, ["inner"]);
             std::thread::spawn(|| report_error("worker")).join().unwrap();
         });
-        assert_eq!(outer, ["outer", "worker"]);
-        assert!(watch(|| ()).1.is_empty());
+        assert_eq!(outer.errors, ["outer", "worker"]);
+        assert!(watch(|| ()).1.errors.is_empty());
         let elsewhere = || std::thread::spawn(|| report_error("another's")).join().unwrap();
-        assert!(watch_this_thread(elsewhere).1.is_empty());
+        assert!(watch_this_thread(elsewhere).1.errors.is_empty());
+
+        let fail = || report_failure(Box::new(std::fmt::Error));
+        for calls in [&fail as &dyn Fn(), &|| std::thread::spawn(fail).join().unwrap()] {
+            assert!(watch(calls).1.failure.unwrap().is::<std::fmt::Error>());
+        }
 
         hold_panic(|| panic!("while nobody watched"));
-        assert_eq!(watch(elsewhere).1, ["another's"]);
+        assert_eq!(watch(elsewhere).1.errors, ["another's"]);
 
         let callback = || assert_eq!(hold_panic(|| panic!("held")), None::<()>);
         let on_a_worker = || std::thread::spawn(callback).join().unwrap();

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nvinfer_sys::portable::{self, Typing};
-use nvinfer_sys::{Edition, Error, Library, LoadError, Method, Owned, Table, watch};
+use nvinfer_sys::{Edition, Error, Library, LoadError, Logged, Method, Owned, Table, watch};
 use nvinfer_testkit::{Outcome, skip};
 
 nvinfer_testkit::main![
@@ -88,7 +88,7 @@ fn a_refusal_comes_with_tensorrts_message() -> Outcome {
     let trt = rtx()?;
     let builder = trt.create_builder()?;
     // SAFETY: the builder outlives its children.
-    let (plan, errors) = watch(|| unsafe {
+    let (plan, Logged { errors, .. }) = watch(|| unsafe {
         let config = Owned::new(trt, trt.IBuilder_createBuilderConfig(builder.as_ptr())?)?;
         let empty = portable::create_network(trt, builder.as_ptr(), Typing::Weak)?;
         Owned::new(

@@ -5,6 +5,7 @@
 pub mod exports;
 pub mod fusions;
 pub mod int8;
+pub mod kernels;
 pub mod layers;
 pub mod logs;
 pub mod loops;

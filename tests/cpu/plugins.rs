@@ -41,12 +41,17 @@ fn probe_creator(trt: TensorRt) -> Outcome<Creator> {
     find(trt, &Id::of::<Probe>())
 }
 
+fn errors_of<R>(calls: impl FnOnce() -> R) -> (R, Vec<String>) {
+    let (result, logged) = sys::watch_this_thread(calls);
+    (result, logged.errors)
+}
+
 fn make_probe(trt: TensorRt, plan: &str) -> Outcome<(sys::Result<Made>, Vec<String>)> {
     let (creator, type_) = (probe_creator(trt)?, trt.sys().value("PluginFieldType::kCHAR")?);
     let (data, length) = (plan.as_ptr(), plan.len() as i32);
     let field = PluginField { name: c"plan".as_ptr(), data, type_, length };
     // SAFETY: the field is as it says, and a Rust plugin copies it.
-    Ok(sys::watch_this_thread(|| unsafe { creator.create(c"layer", &[field]) }))
+    Ok(errors_of(|| unsafe { creator.create(c"layer", &[field]) }))
 }
 
 fn stored(trt: TensorRt, plugin: &Made) -> Outcome<Vec<u8>> {
@@ -62,14 +67,14 @@ fn stored(trt: TensorRt, plugin: &Made) -> Outcome<Vec<u8>> {
 fn restored(trt: TensorRt, creator: Creator, bytes: &[u8]) -> (sys::Result<Made>, Vec<String>) {
     let (trt, creator, name) = (trt.sys(), creator.as_v1().unwrap(), c"layer".as_ptr());
     // SAFETY: the creator is live, and returns null or a new plugin.
-    sys::watch_this_thread(|| unsafe {
+    errors_of(|| unsafe {
         let made = trt.IPluginCreator_deserializePlugin(creator, name, bytes.as_ptr(), bytes.len());
         Made::from_v2(trt, made?)
     })
 }
 
 fn initialize(trt: TensorRt, plugin: &Made) -> (i32, Vec<String>) {
-    sys::watch_this_thread(|| {
+    errors_of(|| {
         // SAFETY: the plugin is live.
         unsafe { trt.sys().IPluginV2_initialize(plugin.as_v2().unwrap()) }.unwrap()
     })
@@ -132,7 +137,7 @@ fn plugin_fields_of_another_type_are_not_read() -> Outcome {
     let (creator, type_) = (probe_creator(trt)?, trt.sys().value("PluginFieldType::kFLOAT16")?);
     let field = PluginField { name: c"plan".as_ptr(), data: [0].as_ptr(), type_, length: i32::MAX };
     // SAFETY: a Rust plugin does not read this field, which is what is tested.
-    let (made, errors) = sys::watch_this_thread(|| unsafe { creator.create(c"layer", &[field]) });
+    let (made, errors) = errors_of(|| unsafe { creator.create(c"layer", &[field]) });
     assert!(made.is_err() && errors[0].ends_with("\"plan\" is f16, not text"), "{errors:?}");
     Ok(())
 }

@@ -41,10 +41,13 @@ fn new_addresses_are_captured_again() -> Outcome {
     let mut y = DeviceBuffer::<f32>::zeros(device, 4)?;
     let inputs = [[1f32, 2., 3., 4.], [5., 6., 7., 8.]]
         .map(|x| (x, DeviceBuffer::from_slice(device, &x).unwrap()));
-    for (x, buffer) in &inputs {
-        // The second range does not start at an address that TensorRT takes.
+    for (index, (x, buffer)) in inputs.iter().enumerate() {
+        // The second range does not start at an address that TensorRT takes. It is copied to the
+        // context's memory, whose graph then serves both buffers.
         for range in [0..3, 1..4] {
-            for launch in [Launch::Enqueue, Launch::Graph, Launch::Graph] {
+            let first =
+                if (index, range.start) == (1, 1) { Launch::Graph } else { Launch::Enqueue };
+            for launch in [first, Launch::Graph, Launch::Graph] {
                 y.copy_from_slice(&[0.; 4])?;
                 context.run_into([("x", buffer.slice(range.clone()).unwrap())], [("y", &mut y)])?;
                 let expected: Vec<f32> = x[range.clone()].iter().map(|x| -x).chain([0.]).collect();

@@ -7,7 +7,9 @@ mod common;
 mod corpus;
 mod dla;
 mod fusions;
+mod graphs;
 mod imports;
+mod inflight;
 mod int8;
 mod nan;
 mod network;
@@ -33,7 +35,9 @@ fn main() {
         corpus::trials(),
         dla::trials(),
         fusions::trials(),
+        graphs::trials(),
         imports::trials(),
+        inflight::trials(),
         int8::trials(),
         nan::trials(),
         network::trials(),

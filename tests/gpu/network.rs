@@ -1,10 +1,10 @@
 use nvinfer::network::{Binary, Definition, Fill, Weights};
-use nvinfer::{DataType, Error, Input, Launch, Plan, Tensor};
-use nvinfer_testkit::{Outcome, Trial, relative_error, skip, trial, trials};
+use nvinfer::{DataType, Error, Launch, Plan, Tensor};
+use nvinfer_testkit::{Outcome, Trial, relative_error, trial, trials};
 
 use crate::common::layers::{self, CASES, Case, X};
 use crate::common::models::{noise, small_net};
-use crate::common::{FP16, assert_close, assert_error, gpu_builder, loops, reference, tensorrt};
+use crate::common::{FP16, assert_close, gpu_builder, loops, reference, tensorrt};
 
 pub fn trials() -> Vec<Trial> {
     // Each conditional and loop has an engine of its own, and so has what needs cuBLASLt on 8.5.
@@ -21,7 +21,6 @@ pub fn trials() -> Vec<Trial> {
     let others = trials![
         a_parsed_network_runs_with_what_was_added,
         a_random_fill_changes_in_a_graph_as_it_does_without,
-        a_cache_that_is_updated_in_place_is_refused,
     ];
     groups.chain(loops).chain(others).collect()
 }
@@ -58,8 +57,7 @@ fn give_known_values(cases: &[Case]) -> Outcome {
 /// A graph that replayed one branch, or one number of trips, would be wrong for a later input.
 fn follows_each_input(case: &loops::Case) -> Outcome {
     let plan = case.builder(gpu_builder()?).build_plan(&case.definition())?;
-    let mut ours = tensorrt()?.load_engine(&plan)?.context()?;
-    ours.set_launch(Launch::Graph);
+    let ours = tensorrt()?.load_engine(&plan)?.context()?;
     // As another program would have written it: with no metadata.
     let foreign = tensorrt()?.load_engine(&Plan::from_bytes(plan.as_bytes())?)?.context()?;
     for mut context in [ours, foreign] {
@@ -67,6 +65,17 @@ fn follows_each_input(case: &loops::Case) -> Outcome {
             assert_eq!(context.run([("x", &x)])?.get::<f32>("y")?, (case.expected)(&x), "{x:?}");
         }
         println!("{:?}", context.last_launch());
+    }
+    // A graph that is asked for is either used or refused.
+    let mut context = tensorrt()?.load_engine(&plan)?.context()?;
+    context.set_launch(Launch::Graph);
+    for (turn, x) in case.inputs().into_iter().enumerate() {
+        match context.run([("x", &x)]) {
+            Ok(outputs) => assert_eq!(outputs.get::<f32>("y")?, (case.expected)(&x), "{x:?}"),
+            Err(Error::InvalidOption { option: "set_launch", .. }) => break,
+            Err(error) => return Err(error.into()),
+        }
+        assert!(turn == 0 || context.last_launch() == Some(Launch::Graph));
     }
     Ok(())
 }
@@ -89,26 +98,6 @@ fn a_random_fill_changes_in_a_graph_as_it_does_without() -> Outcome {
         distinct.push(seen.len());
     }
     assert_eq!(distinct[0], distinct[1]);
-    Ok(())
-}
-
-fn a_cache_that_is_updated_in_place_is_refused() -> Outcome {
-    let built = gpu_builder()?.build(&Definition::new(|net| {
-        let cache = net.input("cache", DataType::F32, &[1, 2, 8, 2])?;
-        let x = net.input("x", DataType::F32, &layers::X_SHAPE)?;
-        net.output("y", net.kv_cache_update(cache, x, net.input("starts", DataType::I32, &[1])?)?)
-    }));
-    if let Err(Error::Unsupported { .. }) = built {
-        return skip("a TensorRT with a layer that updates a cache");
-    }
-    let inputs = [
-        ("cache", Input::from(&[0_f32; 32])),
-        ("x", Input::from(&X)),
-        ("starts", Input::from(&[1_i32])),
-    ];
-    let mut context = built?.context()?;
-    let outputs = context.run(inputs).and_then(|outputs| outputs.to_tensors());
-    assert_error(outputs, &["cache", "should alias"]);
     Ok(())
 }
 

@@ -119,6 +119,8 @@ fn shapes_of_non_zero_depend_on_the_data() -> Outcome {
     context.run_into([("x", &first(2))], [("y", &mut device)])?;
     assert_eq!((host, device.to_vec()?), ([0, 1, 2, 9], vec![0, 1, 9, 9]));
     assert_eq!(Bench::new().iterations(10).time(&engine)?.launch, Launch::Enqueue);
+    context.set_launch(Launch::Graph);
+    assert_error(context.run([("x", &first(1))]), &["set_launch", "no graph can hold"]);
     context.set_launch(Launch::DebugSync);
     assert_error(context.run([("x", &first(1))]), &["debug_sync", "depends on the data"]);
     Ok(())

@@ -77,7 +77,7 @@ impl Inspect {
             "layers": null,
         });
         // If it cannot be loaded, the next attempt says why.
-        if metadata.is_some_and(|metadata| metadata.options().contains_key("refittable"))
+        if plan.is_refittable()
             && let Ok(refit) = self.runtime.refit(&plan)
         {
             facts["refittable"] = refit.weights().iter().map(WeightsInfo::name).collect();

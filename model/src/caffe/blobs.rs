@@ -3,12 +3,11 @@
 use bytes::Bytes;
 use half::f16;
 
-use super::net::shapes;
-use super::plan::sizes;
+use super::dims::{shapes, sizes};
 use super::text::Fields;
 use super::{Fault, fault::ensure};
 use crate::import::limits::{MAX_RANK, shape_text};
-use crate::import::wire::{self, Wire, WireError};
+use crate::wire::{self, Wire, WireError};
 
 /// Weights as little-endian `f32`, which fill `shape`. Those of a file share its memory.
 #[derive(Clone)]

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::Path;
 
-use super::text;
 use crate::{Error, ImportError};
 
 /// Why a Caffe layer or a UFF node cannot be lowered. Make one from a string: the importer adds the
@@ -47,7 +46,7 @@ impl Fault {
         let Self { cause, message } = self;
         match cause {
             Cause::Text(Some(offset)) => {
-                let (line, column) = text::position(text, offset);
+                let (line, column) = position(text, offset);
                 ImportError::Text { file: file.into(), line, column, message }
             }
             Cause::Text(None) => ImportError::invalid(file, message),
@@ -55,6 +54,14 @@ impl Fault {
             Cause::Unsupported(layers) => ImportError::Unsupported { file: file.into(), layers },
         }
     }
+}
+
+/// The line and the column of an offset, both from 1.
+fn position(text: &str, at: usize) -> (usize, usize) {
+    let before = &text[..at];
+    let breaks = before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
+    let line = before.rsplit(['\n', '\r']).next().unwrap_or_default();
+    (breaks + 1, line.chars().count() + 1)
 }
 
 impl From<String> for Fault {

@@ -4,7 +4,9 @@
 //! importer does not know is lowered by a closure given to [`ImportOptions::caffe_layer`].
 
 mod blobs;
+mod dims;
 mod fault;
+mod feeds;
 mod fill;
 mod layer;
 mod layers;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Fault;
+use super::dims::shapes;
 use super::fault::ensure;
 use super::text::Fields;
 use crate::import::limits::MAX_LAYERS;
@@ -133,12 +134,6 @@ fn declared_inputs(fields: Fields<'_>) -> Result<Vec<Declared<'_>>, Fault> {
     ensure!(given == 0 || given == inputs, "it has {inputs} `input` but {given} `input_shape`");
     let mut shapes = shapes.into_iter();
     Ok(names.into_iter().map(|name| Declared { name, shape: shapes.next() }).collect())
-}
-
-/// The values of a repeated field of shapes.
-pub(super) fn shapes(fields: Fields<'_>, name: &str) -> Result<Vec<Vec<i64>>, Fault> {
-    let dims = |shape: Fields| shape.all("dim").and_then(|d| shape.refuse_unread().map(|()| d));
-    fields.all(name)?.into_iter().map(dims).collect()
 }
 
 impl<'a> Definition<'a> {

@@ -13,8 +13,8 @@ use super::text::Fields;
 use super::{Fault, fault::ensure};
 use crate::ImportError;
 use crate::import::limits::{Budget, MAX_LAYERS};
-use crate::import::wire::{self, Wire, WireError};
 use crate::import::{Source, encoding};
+use crate::wire::{self, Wire, WireError};
 
 /// No layer has nearly as many blobs.
 const MAX_BLOBS: usize = 64;

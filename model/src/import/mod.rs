@@ -6,7 +6,6 @@ pub(crate) mod limits;
 mod options;
 mod sniff;
 mod source;
-pub(crate) mod wire;
 
 use std::path::Path;
 

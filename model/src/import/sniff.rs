@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::encoding;
-use super::wire::{self, Wire, WireError};
+use crate::wire::{self, Wire, WireError};
 
 /// How much of a file decides whether it is text, and which.
 const HEAD_BYTES: usize = 64 << 10;

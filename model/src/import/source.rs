@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::limits::MAX_FILE_BYTES;
-use super::wire::{self, WireError};
 use super::{FileKind, ImportError};
+use crate::wire::{self, WireError};
 use crate::{Error, Result};
 
 /// A whole file. Weights are slices of `bytes`, so that importing copies none of them.

@@ -6,15 +6,15 @@
 mod attribute;
 pub(crate) mod external;
 mod graph;
+mod message;
 pub(crate) mod ops;
 mod weight;
-mod wire;
 
 use bytes::Bytes;
 
 pub use self::attribute::AttributeValue;
-use self::wire::{Field, Packed, Raw, Rest, Sink, messages};
-pub(crate) use self::wire::{Malformed, Message};
+use self::message::{Field, Packed, Raw, Rest, Sink, messages};
+pub(crate) use self::message::{Malformed, Message};
 
 /// The opset that importers and passes emit.
 pub(crate) const OPSET: i64 = 13;

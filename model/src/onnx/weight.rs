@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::wire::varint;
 use super::{Node, Packed, Weight};
+use crate::wire::varint;
 use crate::{DataType, Error, Result, Tensor};
 
 /// Lets `Bytes` share a tensor's memory.
@@ -77,7 +77,7 @@ impl Weight {
     fn unpack(&self, packed: &Packed) -> Result<Bytes> {
         // Each number of a 4-bit type holds a byte of two elements.
         let size = self.data_type().size().unwrap_or(1);
-        let (mut input, mut data) = (packed.0.clone(), Vec::new());
+        let (mut input, mut data) = (&packed.0[..], Vec::new());
         while !input.is_empty() {
             let number = varint(&mut input).map_err(|_| self.invalid("holds a damaged number"))?;
             data.extend_from_slice(&number.to_le_bytes()[..size]);

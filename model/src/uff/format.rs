@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::node::{Data, Node};
 use crate::import::encoding::narrow;
 use crate::import::limits::MAX_LAYERS;
-use crate::import::wire::{self, Wire, WireError};
+use crate::wire::{self, Wire, WireError};
 
 /// Names are copied into those of the nodes made for them.
 const MAX_NAME_BYTES: usize = 1024;

@@ -29,7 +29,7 @@ pub use self::hazards::fatal_to_nvidias_parser;
 use self::lower::Lowering;
 pub use crate::caffe::Fault;
 use crate::import::Source;
-use crate::import::wire::WireError;
+use crate::wire::WireError;
 use crate::{Error, FileKind, ImportError, ImportOptions, Model, Result};
 
 /// A result whose error is a reason, to which the caller adds the file and the node.

@@ -6,8 +6,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use bytesize::ByteSize;
+
 use super::{Entry, KEY_DIGITS};
-use crate::ByteSize;
 
 /// Drops entries beside `newest` until the rest fit in `limit`.
 pub(super) fn trim(newest: &Entry, limit: ByteSize) -> io::Result<()> {

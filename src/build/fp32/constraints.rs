@@ -3,17 +3,19 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::c_char;
 
+use nvinfer_model::{DataType, HalfOptions, KeepReason, KeptNode, Model, layers};
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{ILayer, ITensor};
 
 use super::PINS;
-use crate::build::compile::Network;
+use crate::build::Precision;
+use crate::build::compile::BuildNetwork;
 use crate::build::config::Config;
-use crate::build::options::{Options, invalid};
-use crate::build::prepare::{self, Prepared, Reader};
-use crate::engine::data_type;
-use crate::model::{HalfOptions, KeepReason, KeptNode, layers};
-use crate::{DataType, Model, Precision, Result};
+use crate::build::options::Options;
+use crate::build::prepare::{self, Reader};
+use crate::error::{Result, invalid};
+use crate::network::Prepared;
+use crate::trt::data_type;
 
 /// The nodes of `model` that stay in FP32. A concatenation among them is replaced, since TensorRT
 /// makes copies of it that no constraint reaches, unless it only gives an output.
@@ -51,7 +53,7 @@ pub(super) fn plan(
 /// `prepared` is what was parsed, unless the network came from elsewhere.
 pub(in crate::build) fn configure(
     options: &Options,
-    network: &Network,
+    network: &BuildNetwork,
     config: &Config,
     prepared: Option<&Prepared>,
 ) -> Result<()> {
@@ -195,7 +197,7 @@ fn named(layers: &[Layer], names: &BTreeSet<String>) -> Result<BTreeSet<usize>> 
     Ok((0..layers.len()).filter(|&index| names.contains(&layers[index].name)).collect())
 }
 
-fn layers(network: &Network) -> Result<Vec<(*mut ILayer, Layer)>> {
+fn layers(network: &BuildNetwork) -> Result<Vec<(*mut ILayer, Layer)>> {
     let trt = network.trt.sys();
     // SAFETY: the network is live, and it and its layers own what is at each index below its count.
     // Their names are C strings.

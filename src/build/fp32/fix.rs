@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, files};
+use crate::error::{Error, Result};
+use crate::files;
 
 const FORMAT: u64 = 1;
 
@@ -26,7 +27,7 @@ fn allowed() -> bool {
 
 impl Fix {
     #[cfg(feature = "reference")]
-    pub(in crate::build) fn new(keep_fp32: BTreeSet<String>, tf32: bool) -> Self {
+    pub(crate) fn new(keep_fp32: BTreeSet<String>, tf32: bool) -> Self {
         Fix { nvinfer_fix: FORMAT, keep_fp32, tf32 }
     }
 

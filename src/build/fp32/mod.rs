@@ -11,13 +11,17 @@ use std::sync::Arc;
 
 pub(super) use constraints::configure;
 pub use fix::Fix;
+use nvinfer_model::{
+    CalibrationCache, DataType, HalfOptions, KeepReason, KeptNode, Model, Rewritten, layers,
+};
 
 use super::compile::needs_strong_typing;
-use super::options::{Options, invalid};
+use super::options::Options;
 use super::prepare::{self, Reader};
 use super::{Builder, Kind, int8};
-use crate::model::{CalibrationCache, HalfOptions, KeepReason, KeptNode, Rewritten, layers};
-use crate::{Calibration, CalibrationMethod, Calibrator, DataType, Model, Precision, Result};
+use crate::build::Precision;
+use crate::build::calibration::{Calibration, CalibrationMethod, Calibrator};
+use crate::error::{Result, invalid};
 
 const PINS: &str = "keep_fp32";
 const SAMPLES: &str = "fp16_samples";
@@ -30,9 +34,9 @@ const SCALE_STEPS: f32 = 127.0;
 
 type Choose = dyn Fn(&str, &str) -> bool + Send + Sync;
 
-/// What the user asked to keep in FP32, and how to find more.
+/// The layers that the user asked to keep in FP32, and how to find more.
 #[derive(Clone, Default)]
-pub(super) struct Wishes {
+pub(crate) struct Fp32Overrides {
     pub names: BTreeSet<String>,
     pub closures: Vec<Arc<Choose>>,
     /// Whether a [`Fix`] needs TF32 to be off.
@@ -44,15 +48,15 @@ pub(super) struct Wishes {
     pub no_search: bool,
 }
 
-impl fmt::Debug for Wishes {
+impl fmt::Debug for Fp32Overrides {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Wishes");
+        let mut fields = f.debug_struct("Fp32Overrides");
         fields.field("names", &self.names).field("samples", &self.samples).finish_non_exhaustive()
     }
 }
 
-impl Wishes {
-    /// Whether they speak of any part of a model.
+impl Fp32Overrides {
+    /// Whether any layer is named, or is to be found by a closure or on samples.
     pub fn any(&self) -> bool {
         !self.names.is_empty() || !self.closures.is_empty() || self.samples.is_some()
     }
@@ -86,28 +90,28 @@ impl Wishes {
 
 impl Builder {
     /// These options with each pin as the name of one of the source's layers, which a key can hold.
-    pub(super) fn resolved(&self, source: Kind) -> Result<Cow<'_, Builder>> {
-        let wishes = &self.options.fp32;
-        if !wishes.any() && !wishes.no_tf32 {
+    pub(crate) fn resolved(&self, source: Kind) -> Result<Cow<'_, Builder>> {
+        let overrides = &self.options.fp32;
+        if !overrides.any() && !overrides.no_tf32 {
             return Ok(Cow::Borrowed(self));
         }
         let names = match source {
-            Kind::Model(model) => pinned_layers(wishes, model)?,
-            _ if !wishes.closures.is_empty() || wishes.samples.is_some() => {
+            Kind::Model(model) => pinned_layers(overrides, model)?,
+            _ if !overrides.closures.is_empty() || overrides.samples.is_some() => {
                 return invalid(PINS, "with no model, layers can be pinned only by name");
             }
-            _ => wishes.names.clone(),
+            _ => overrides.names.clone(),
         };
         let mut resolved = self.clone();
-        resolved.options.tf32 &= !wishes.no_tf32;
-        resolved.options.fp32 = Wishes { names, closures: Vec::new(), ..wishes.clone() };
+        resolved.options.tf32 &= !overrides.no_tf32;
+        resolved.options.fp32 = Fp32Overrides { names, closures: Vec::new(), ..overrides.clone() };
         Ok(Cow::Owned(resolved))
     }
 }
 
-fn pinned_layers(wishes: &Wishes, model: &Model) -> Result<BTreeSet<String>> {
+fn pinned_layers(overrides: &Fp32Overrides, model: &Model) -> Result<BTreeSet<String>> {
     let names: BTreeSet<&str> = layers::nodes(model).map(|(name, _)| name).collect();
-    if let Some(unknown) = wishes.names.iter().find(|name| !names.contains(name.as_str())) {
+    if let Some(unknown) = overrides.names.iter().find(|name| !names.contains(name.as_str())) {
         let lower = unknown.to_lowercase();
         let alike = names.iter().filter(|name| name.to_lowercase().contains(&lower));
         let mut seen = BTreeSet::new();
@@ -118,14 +122,15 @@ fn pinned_layers(wishes: &Wishes, model: &Model) -> Result<BTreeSet<String>> {
         );
     }
     let chosen = layers::nodes(model).filter(|(name, operation)| {
-        wishes.names.contains(*name) || wishes.closures.iter().any(|keep| keep(name, operation))
+        overrides.names.contains(*name)
+            || overrides.closures.iter().any(|keep| keep(name, operation))
     });
     let owner = layers::owners(model);
     Ok(chosen.map(|(name, _)| owner(name).unwrap_or(name).to_owned()).collect())
 }
 
 /// The nodes of `model` that do the work of pinned layers of `source`. The options are resolved.
-pub(super) fn pinned_nodes(
+pub(crate) fn pinned_nodes(
     options: &Options,
     [source, model]: [&Model; 2],
     rewritten: &[Rewritten],
@@ -147,31 +152,20 @@ pub(super) fn pinned_nodes(
     Ok(nodes.map(|(name, _)| name).collect())
 }
 
-/// The source as it is just before it is lowered and given a precision, and how it came to be so.
-pub(super) fn in_fp32(
-    source: &Model,
-    options: &Options,
-    reader: Reader,
-) -> Result<(Model, Vec<Rewritten>)> {
-    let (mut model, _) = prepare::shaped(source, options, reader)?;
-    let rewritten = super::rewrite::apply(&mut model, source, options, reader, Vec::new())?;
-    Ok((model, rewritten))
-}
-
 /// The largest magnitudes on the samples, if there are any, as min-max scales.
-pub(super) fn measure(
+pub(crate) fn measure(
     source: &Model,
     settings: &Builder,
     reader: Reader,
 ) -> Result<Option<Arc<CalibrationCache>>> {
     let Some(samples) = settings.options.fp32.samples.clone() else { return Ok(None) };
-    let (model, _) = in_fp32(source, &settings.options, reader)?;
+    let model = prepare::run(source, settings, reader, prepare::is_before_precision)?.model;
     let settings = reader.trt().into_iter().fold(settings.clone(), Builder::tensorrt);
     int8::scales(&model, &settings, &samples.method(CalibrationMethod::MinMax)).map(Some)
 }
 
 /// What the pass is to be told about `model`, or `None` if the precision is FP32.
-pub(super) fn half_options(
+pub(crate) fn half_options(
     settings: &Builder,
     reader: Reader,
     [source, model]: [&Model; 2],
@@ -182,13 +176,14 @@ pub(super) fn half_options(
         Precision::Bf16 => HalfOptions::bf16(),
         _ => HalfOptions::fp16(),
     };
-    let wishes = &settings.options.fp32;
-    half = half.keep_by_use(!wishes.unguarded);
+    let overrides = &settings.options.fp32;
+    half = half.keep_by_use(!overrides.unguarded);
     if let Some(measured) = measure(source, settings, reader)? {
         half = measured
             .scales()
             .fold(half, |half, (name, scale)| half.peak(name, scale * SCALE_STEPS));
-    } else if settings.options.precision.has_fp16() && !wishes.unguarded && !wishes.no_search {
+    } else if settings.options.precision.has_fp16() && !overrides.unguarded && !overrides.no_search
+    {
         let peaks = search::peaks(model, settings, reader)?;
         half = peaks.into_iter().fold(half, |half, (name, peak)| half.peak(name, peak));
     }
@@ -204,7 +199,7 @@ fn own_fp32(model: &mut Model, options: &Options, reader: Reader) -> Result<Vec<
 }
 
 /// Converts `model`, unless TensorRT is to be told by flags, and gives the nodes that stay in FP32.
-pub(super) fn lower(
+pub(crate) fn lower(
     model: &mut Model,
     source: &Model,
     settings: &Builder,

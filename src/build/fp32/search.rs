@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use nvinfer_model::{Dim, Model, Tensor, TensorInfo, cost, trial};
+
 use crate::build::prepare::Reader;
 use crate::build::{Builder, int8, shapes};
-use crate::model::{cost, trial};
-use crate::{Dim, Error, Model, Result, Tensor, TensorInfo};
+use crate::error::{Error, Result};
 
 type Inputs = Vec<(String, Tensor)>;
 
@@ -74,7 +75,7 @@ fn on_cpu(probe: &Model, runs: &[Inputs]) -> Result<Vec<Inputs>> {
 
 #[cfg(not(feature = "reference"))]
 fn on_cpu(_: &Model, _: &[Inputs]) -> Result<Vec<Inputs>> {
-    crate::calibration::unusable("that needs a GPU, or nvinfer's feature `reference`")
+    crate::build::calibration::unusable("that needs a GPU, or nvinfer's feature `reference`")
 }
 
 fn flops(model: &Model, inputs: &Inputs) -> u64 {

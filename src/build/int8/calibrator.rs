@@ -5,15 +5,15 @@ use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use nvinfer_model::{CalibrationCache, Tensor};
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{
     Callback, IInt8Calibrator, IInt8EntropyCalibrator2, IInt8MinMaxCalibrator, Library, This,
 };
 
-use crate::calibration::{Feed, unusable};
-use crate::cuda::keeping_context;
-use crate::model::CalibrationCache;
-use crate::{Device, DeviceBuffer, Error, Result, Tensor};
+use crate::build::calibration::{Feed, unusable};
+use crate::error::{Error, Result};
+use crate::gpu::{Device, DeviceBuffer, keeping_context};
 
 pub(super) enum Supply {
     Data(Box<Mutex<Batches>>),

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
+use nvinfer_model::{CalibrationCache, Model, TensorInfo};
+
 use super::OPTION;
 use crate::build::Builder;
-use crate::build::options::{Options, invalid};
-use crate::calibration::{MADE_UP_SCALE, Opened, Port, Runner, measure, unusable};
-use crate::model::CalibrationCache;
-use crate::{Calibration, Engine, Error, Model, Result, TensorInfo, TensorRt};
+use crate::build::calibration::{
+    Calibration, MADE_UP_SCALE, MeasuredOn, Opened, Port, measure, unusable,
+};
+use crate::build::options::Options;
+use crate::engine::Engine;
+use crate::error::{Error, Result, invalid};
+use crate::trt::TensorRt;
 
 pub(super) fn quantize(
     model: &mut Model,
@@ -70,12 +75,12 @@ pub(in crate::build) fn scales(
         Opened::Model => unreachable!("a model's own Q/DQ nodes need no scales"),
     };
     let build = |exposed: &Model| measured_engine(settings, exposed);
-    let runner = match calibration.calibrator {
+    let measured_on = match calibration.calibrator {
         #[cfg(feature = "reference")]
-        Some(crate::Calibrator::Cpu) => Runner::Cpu,
-        _ => Runner::Gpu(&build),
+        Some(crate::build::calibration::Calibrator::Cpu) => MeasuredOn::Cpu,
+        _ => MeasuredOn::Gpu(&build),
     };
-    measure(model, feed, calibration.method.unwrap_or_default(), runner).map(Arc::new)
+    measure(model, feed, calibration.method.unwrap_or_default(), measured_on).map(Arc::new)
 }
 
 /// It is used once, so it is not cached.

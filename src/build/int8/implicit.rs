@@ -2,28 +2,27 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use nvinfer_model::DataType;
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{ILayer, ITensor};
 
 use super::calibrator::{Calibrating, Supply};
 use super::{OPTION, explicit};
-use crate::build::compile::Network;
+use crate::build::calibration::{Calibration, CalibrationMethod, MADE_UP_SCALE, Opened, Port};
+use crate::build::compile::BuildNetwork;
 use crate::build::config::Config;
-use crate::build::options::{Options, invalid};
+use crate::build::options::Options;
 use crate::build::shapes;
-use crate::calibration::{MADE_UP_SCALE, Opened, Port};
-use crate::engine::data_type;
-use crate::error::accepted;
+use crate::error::{Result, invalid};
+use crate::gpu::Device;
 use crate::plan::StoredTensor;
-use crate::{
-    Calibration, CalibrationMethod, DataType, Device, OptimizationProfile, Result, ShapeRange,
-    TensorRt,
-};
+use crate::shape::{OptimizationProfile, ShapeRange};
+use crate::trt::{TensorRt, accepted, data_type};
 
 const INT8: &str = "BuilderFlag::kINT8";
 
 /// The builder's flag for a quantised tensor. TensorRT 8 calls one of INT8 a float.
-fn flag_for(network: &Network, tensor: *mut ITensor) -> Result<&'static str> {
+fn flag_for(network: &BuildNetwork, tensor: *mut ITensor) -> Result<&'static str> {
     // SAFETY: the tensor is the network's.
     Ok(match data_type(network.trt, unsafe { network.trt.sys().ITensor_getType(tensor)? }) {
         DataType::F8E4M3 => "BuilderFlag::kFP8",
@@ -39,7 +38,7 @@ pub(super) fn require_calibrator(trt: TensorRt) -> Result<()> {
 
 pub(in crate::build) fn configure(
     options: &Options,
-    network: &Network,
+    network: &BuildNetwork,
     config: &Config,
     inputs: &[StoredTensor],
     device: Option<Device>,
@@ -150,7 +149,7 @@ fn ports(options: &Options, inputs: &[StoredTensor], types: &[DataType]) -> Resu
 }
 
 fn set_profile(
-    network: &Network,
+    network: &BuildNetwork,
     config: &Config,
     inputs: &[StoredTensor],
     ports: &[Port],
@@ -169,7 +168,7 @@ fn set_profile(
 }
 
 fn make_up_ranges<'a>(
-    network: &Network,
+    network: &BuildNetwork,
     tensors: impl Iterator<Item = &'a *mut ITensor>,
 ) -> Result<()> {
     let (trt, range) = (network.trt.sys(), MADE_UP_SCALE * 127.0);
@@ -195,7 +194,7 @@ fn of_kind<'a>(layers: &'a [Layer], kind: &'a str) -> impl Iterator<Item = &'a L
     layers.iter().filter(move |layer| layer.kind == kind)
 }
 
-fn layers(network: &Network) -> Result<Vec<Layer>> {
+fn layers(network: &BuildNetwork) -> Result<Vec<Layer>> {
     let trt = network.trt.sys();
     // SAFETY: the network is live, and it and its layers own what is at each index below its count.
     unsafe {
@@ -212,7 +211,7 @@ fn layers(network: &Network) -> Result<Vec<Layer>> {
     }
 }
 
-fn input_tensors(network: &Network) -> Result<Vec<*mut ITensor>> {
+fn input_tensors(network: &BuildNetwork) -> Result<Vec<*mut ITensor>> {
     let (trt, network) = (network.trt.sys(), network.as_ptr());
     // SAFETY: the network is live, and owns an input at each index below its count.
     unsafe {

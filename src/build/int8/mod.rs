@@ -9,12 +9,15 @@ use std::sync::Arc;
 pub(super) use calibrator::Calibrating;
 pub(super) use explicit::{measured_engine, scales};
 pub(super) use implicit::configure;
+use nvinfer_model::{CalibrationCache, Model, Rewrite, Rewritten, Target};
 
-use super::options::{Options, invalid};
+use super::options::Options;
 use super::prepare::{self, Reader};
 use super::{Builder, Kind, Source, compile, fp32};
-use crate::model::{CalibrationCache, Rewritten};
-use crate::{Calibration, Calibrator, Model, Precision, Result, Rewrite, Target, TensorRt};
+use crate::build::Precision;
+use crate::build::calibration::{Calibration, Calibrator};
+use crate::error::{Result, invalid};
+use crate::trt::TensorRt;
 
 const OPTION: &str = "calibration";
 
@@ -125,7 +128,7 @@ impl Builder {
                 return invalid(OPTION, "the model has Q/DQ nodes already");
             }
             let reader = self.trt.map_or(Reader::Other(Target::ONNX), Reader::Loaded);
-            let (mut model, _) = prepare::shaped(model, &self.options, reader)?;
+            let mut model = prepare::shaped(model, self, reader)?;
             fold(&mut model, &self.options)?;
             return explicit::scales(&model, self, calibration).map(Arc::unwrap_or_clone);
         }
@@ -137,7 +140,7 @@ impl Builder {
         compile::compile(&settings, trt, Some(self.gpu()?), source)?;
         match written.get() {
             Some(bytes) => Ok(CalibrationCache::from_bytes(bytes)?),
-            None => crate::calibration::unusable("TensorRT's calibrator wrote no cache"),
+            None => crate::build::calibration::unusable("TensorRT's calibrator wrote no cache"),
         }
     }
 }
@@ -145,7 +148,7 @@ impl Builder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Dla;
+    use crate::build::Dla;
 
     #[test]
     fn a_dla_gets_q_dq_nodes_where_there_is_no_calibrator() {

@@ -3,18 +3,18 @@
 mod network;
 mod steps;
 
-use std::fmt;
 use std::io::{self, Read, Seek};
 use std::num::NonZero;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use serde::{Deserialize, Serialize};
 use steps::{STEPS, Stop};
 
-use crate::{Error, Result, TensorRt};
+use crate::error::{Error, Result};
+use crate::trt::TensorRt;
 
 /// A step that takes longer than this has hung.
 const TIME_LIMIT: Duration = Duration::from_secs(600);

@@ -1,10 +1,10 @@
 //! The self-test's networks, and the values that they must give.
 
-use nvinfer_model::Window;
+use nvinfer_model::{DataType, Dim, GraphBuilder, Model, Tensor, Window};
 
-use crate::cuda::driver::Driver;
+use crate::error::Result;
+use crate::gpu::driver::Driver;
 use crate::plugin::{Failure, Fields, Plugin, Run};
-use crate::{DataType, Dim, GraphBuilder, Model, Result, Tensor};
 
 const WIDTH: usize = 32;
 

@@ -1,11 +1,18 @@
 //! The steps of the self-test.
 
+use nvinfer_model::{Dim, Model};
 use nvinfer_sys::LoadError;
 
 use super::network::{Dense, Rotate, channel_means};
+use crate::build::calibration::{Calibration, Calibrator};
+use crate::build::{Builder, Dla, Precision};
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::files;
+use crate::gpu::Device;
+use crate::run::{Context, Launch};
+use crate::trt::TensorRt;
 use crate::vision::{Classifier, Frame, PixelFormat, Preset, Softmax};
-use crate::{Builder, Calibration, Calibrator, Context, Device, Dim, Dla, Engine, Error, Launch};
-use crate::{Model, Precision, TensorRt, files};
 
 /// Why a step ended early.
 pub enum Stop {

@@ -1,6 +1,5 @@
 //! Giving a plan other weights.
 
-mod fault;
 mod refitter;
 mod stripped;
 mod weights;
@@ -9,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Instant;
 
-pub use fault::RefitFault;
+use nvinfer_model::{DataType, Element, Tensor};
 use nvinfer_sys::Owned;
 use refitter::{Refitter, Role, Which};
 pub(super) use stripped::check_whole;
@@ -17,9 +16,10 @@ pub(crate) use weights::Values;
 pub use weights::WeightsInfo;
 
 use super::{Engine, Loaded};
-use crate::cuda::hold_off_captures;
-use crate::error::{accepted, attempt};
-use crate::{DataType, Device, Element, Plan, Result, Tensor, TensorRt};
+use crate::error::{RefitFault, Result};
+use crate::gpu::{Device, hold_off_captures};
+use crate::plan::{Plan, PrecisionKind};
+use crate::trt::{TensorRt, accepted, attempt};
 
 /// A plan that is loaded onto a GPU to be given other weights, and becomes an [`Engine`] or a new
 /// [`Plan`].
@@ -51,6 +51,14 @@ pub struct Refit {
     /// The weights that the plan is stripped of, and that are yet to be set.
     unset: BTreeSet<String>,
     start: Instant,
+}
+
+impl TensorRt {
+    /// Loads a plan onto the first GPU, to be given other weights. See [`Refit::new`].
+    pub fn refit(&self, plan: &Plan) -> Result<Refit> {
+        plan.check_refittable(*self)?;
+        Refit::new(*self, Device::new(0)?, plan)
+    }
 }
 
 impl Refit {
@@ -106,7 +114,11 @@ impl Refit {
             let known = self.weights.iter().map(|weights| weights.name.clone()).collect();
             return Err(RefitFault::Unknown { name: name.to_owned(), known }.into());
         }
-        let is_converted = self.plan.option("precision").is_some_and(|name| name != "fp32");
+        let is_converted = self
+            .plan
+            .options()
+            .and_then(|it| it.precision)
+            .is_some_and(|it| it != PrecisionKind::Fp32);
         let targets = self.weights.iter().filter(|weights| weights.stands_for(name, is_converted));
         let targets = targets.map(|weights| Ok((weights, weights.adapt(values, is_converted)?)));
         for (weights, converted) in targets.collect::<Result<Vec<_>>>()? {

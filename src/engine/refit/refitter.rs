@@ -6,11 +6,11 @@ use std::ptr;
 use nvinfer_sys::portable::copy_string;
 use nvinfer_sys::{self as sys, IRefitter, Method, Owned, watch_quietly};
 
-use super::{RefitFault, Values, WeightsInfo};
-use crate::cuda::hold_off_captures;
-use crate::engine::{Loaded, data_type, type_code};
-use crate::error::{accepted, attempt};
-use crate::{Device, Error, Result, TensorRt};
+use super::{Values, WeightsInfo};
+use crate::engine::Loaded;
+use crate::error::{Error, RefitFault, Result};
+use crate::gpu::{Device, hold_off_captures};
+use crate::trt::{Symptom, TensorRt, accepted, attempt, data_type, type_code};
 
 /// The bytes of the widest type.
 const WIDEST_ELEMENT: usize = 8;
@@ -137,13 +137,13 @@ impl Refitter {
         let raw = sys::Weights { type_, values: address, count: values.count as i64 };
         self.copies.push(copy);
         // SAFETY: the refitter is live, and the copy outlives it unchanged.
-        let (taken, messages) = sys::watch(|| unsafe {
+        let (taken, logged) = sys::watch(|| unsafe {
             match role {
                 Some(role) => trt.IRefitter_setWeights(self.as_ptr(), name.as_ptr(), role, raw),
                 None => trt.IRefitter_setNamedWeights(self.as_ptr(), name.as_ptr(), raw),
             }
         });
-        if taken? { Ok(()) } else { refused(messages) }
+        if taken? { Ok(()) } else { refused(logged.errors) }
     }
 
     /// Writes what was set into the engine.
@@ -158,7 +158,7 @@ impl Refitter {
         });
         // TensorRT 8.5 counts the elements only now, whatever its header says.
         if let Err(Error::TensorRt { messages, .. }) = &mut applied
-            && messages.iter().any(|text| text.contains("newWeights.count()"))
+            && Symptom::WrongWeightCount.is_in(messages)
         {
             messages.insert(0, "some weights were set with the wrong number of elements".into());
         }

@@ -3,10 +3,11 @@
 use nvinfer_sys::{Method, Owned, watch_quietly};
 
 use super::refitter::{Refitter, Which};
-use crate::cuda::hold_off_captures;
 use crate::engine::Loaded;
-use crate::error::{accepted, attempt};
-use crate::{Device, Plan, PlanFault, Result, TensorRt};
+use crate::error::{PlanFault, Result};
+use crate::gpu::{Device, hold_off_captures};
+use crate::plan::Plan;
+use crate::trt::{TensorRt, accepted, attempt};
 
 /// Refuses such a plan. `loaded` has no context yet.
 pub(in crate::engine) fn check_whole(

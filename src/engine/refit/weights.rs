@@ -2,8 +2,9 @@
 
 use std::ffi::CString;
 
-use super::RefitFault;
-use crate::{DataType, Result, Tensor, bf16, f16};
+use nvinfer_model::{DataType, Tensor, bf16, f16};
+
+use crate::error::{RefitFault, Result};
 
 /// Weights that a [`Refit`](crate::Refit) can replace.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::inspector::Details;
 use super::{Arithmetic, Layer, Stats, Timing, names};
-use crate::Engine;
-use crate::plan::{Node, Work};
+use crate::engine::Engine;
+use crate::plan::{Node, NodeCosts};
 
 /// How the measured run differs from the one that each account is of.
 pub(super) struct Run {
@@ -20,7 +20,7 @@ pub(super) struct Run {
 impl Run {
     pub fn new(engine: &Engine, timing: &Timing) -> Self {
         Run {
-            scale: engine.metadata().and_then(|metadata| metadata.work()?.scale(&timing.shapes)),
+            scale: engine.metadata().and_then(|metadata| metadata.costs()?.scale(&timing.shapes)),
             implicit_batch: match engine.0.io.has_implicit_batch() {
                 true => [timing.batch, engine.max_batch_size()].map(|batch| batch as u64),
                 false => [1, 1],
@@ -34,7 +34,7 @@ impl Run {
 pub(super) fn describe(
     times: &[(String, Stats)],
     details: &[Details],
-    work: Option<&Work>,
+    work: Option<&NodeCosts>,
     run: &Run,
 ) -> Vec<Layer> {
     let nodes = Nodes::new(work.map_or(&[], |work| &work.nodes));
@@ -93,7 +93,7 @@ pub(super) fn describe(
 }
 
 /// The weights of all layers. The inspector does not list those of each kind of layer.
-pub(super) fn weight_bytes(details: &[Details], work: &Work) -> Option<u64> {
+pub(super) fn weight_bytes(details: &[Details], work: &NodeCosts) -> Option<u64> {
     let untimed: Vec<_> = details.iter().map(|it| (it.name.clone(), Stats::default())).collect();
     let run = Run { scale: None, implicit_batch: [1, 1], always_tf32: false };
     let layers = describe(&untimed, details, Some(work), &run);

@@ -26,7 +26,8 @@ fn layers(json: &str, nodes: &[(&str, &str, &str, u64)]) -> Vec<Layer> {
     let time =
         |it: &Details| Stats::of(&[Duration::from_millis(1 + it.name.contains("pool") as u64)]);
     let times: Vec<_> = details.iter().map(|it| (it.name.clone(), time(it))).collect();
-    let work = Work { nodes: nodes.iter().copied().map(node).collect(), ..Work::default() };
+    let work =
+        NodeCosts { nodes: nodes.iter().copied().map(node).collect(), ..NodeCosts::default() };
     let run = Run { scale: Some(2.0), implicit_batch: [1, 1], always_tf32: json == RTX };
     describe(&times, &details, Some(&work).filter(|_| !nodes.is_empty()), &run)
 }

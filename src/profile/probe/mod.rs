@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Arithmetic;
-use crate::cuda::{DeviceMemory, Event, Kernel, Module, Stream, StreamRef};
-use crate::{Device, Result};
+use crate::error::Result;
+use crate::gpu::{Device, DeviceMemory, Event, Kernel, Module, Stream, StreamRef};
 
 /// The most that a GPU did when it was measured, with kernels that do nothing else.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ impl Ceilings {
         device: Device,
         precisions: impl IntoIterator<Item = Arithmetic>,
     ) -> Result<Self> {
-        let (_range, _current) = (crate::nvtx::range(c"nvinfer ceilings"), device.enter()?);
+        let (_range, _current) = (crate::gpu::nvtx::range(c"nvinfer ceilings"), device.enter()?);
         let watch = Stopwatch::new(device)?;
         let mut ceilings = Ceilings { bytes_per_second: watch.bandwidth()?, ..Self::default() };
         for precision in precisions {
@@ -57,7 +57,8 @@ impl Stopwatch {
         let (stream, [start, end]) = (self.stream.get(), &self.events);
         let mut best = Duration::MAX;
         for _ in 0..tries {
-            let sent = start.record(stream).and_then(|()| work(stream)).and(end.record(stream));
+            let sent =
+                start.record_on(stream).and_then(|()| work(stream)).and(end.record_on(stream));
             sent.and(stream.synchronize())?;
             best = best.min(end.since(start)?);
         }
@@ -89,7 +90,7 @@ impl Stopwatch {
             .filter_map(|instruction| Some((instruction, load(device, &instruction.ptx())?)));
         let Some((instruction, kernel)) = loaded.next() else { return Ok(None) };
 
-        let zeros = crate::DeviceBuffer::<u8>::zeros(device, 1024)?;
+        let zeros = crate::gpu::DeviceBuffer::<u8>::zeros(device, 1024)?;
         // Enough to fill each multiprocessor.
         let blocks = 8 * device.multiprocessors()?;
         let run = |turns: u64, tries| {

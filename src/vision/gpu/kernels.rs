@@ -1,8 +1,8 @@
 //! The kernels of `kernels/vision.cu`, and the structs that they take.
 
-use crate::cuda::driver::CUdeviceptr;
-use crate::cuda::{Kernel, Module, StreamRef, ptx};
-use crate::{Device, Result};
+use crate::error::Result;
+use crate::gpu::driver::CUdeviceptr;
+use crate::gpu::{Device, Kernel, Module, StreamRef, ptx};
 
 const TILE: [u32; 2] = [32, 8];
 const TOP_K_THREADS: u32 = 128;

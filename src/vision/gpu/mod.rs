@@ -3,7 +3,6 @@
 //! One context does every run. Uploads and downloads have streams of their own and a slot of memory
 //! for each batch in flight, so that they overlap the runs of other batches.
 
-mod copy;
 mod engine;
 pub mod kernels;
 mod upload;
@@ -12,33 +11,36 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::Bound;
+use engine::ImageEngine;
 use kernels::{Kernels, Picture};
-use upload::{Lane, Mirror, Region, Route};
+use nvinfer_model::DataType;
+use upload::{Lane, Region, Route};
 
 use super::network::Scores;
 use super::pipeline::{ANSWER_ALIGNMENT, Answer, SLOTS, Task};
-use super::recipe::Recipe;
-use super::sampling::Sampling;
 use super::{Frame, Preprocess};
-use crate::cuda::driver::CUdeviceptr;
-use crate::cuda::{Event, Float, NanScan, Stream, StreamRef};
-use crate::{Context, DataType, Device, DeviceBuffer, Engine, Result};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::gpu::driver::CUdeviceptr;
+use crate::gpu::{Device, DeviceBuffer, Event, Float, NanScan, Staging, Stream, StreamRef, copy};
+use crate::image::recipe::Recipe;
+use crate::image::sampling::Sampling;
+use crate::run::Context;
 
 /// Up to this size, kernels write answers straight to the host: that is quicker than a download.
 const SMALL_ANSWERS: usize = 16 << 10;
 
-/// How a batch stands to others.
+/// Whether this batch runs alone or overlaps others.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pace {
+pub enum Schedule {
     /// Nothing overlaps it, so one stream does it all, and soonest.
     Alone,
     /// Alone, and with its stages timed.
     Timed,
     /// The first of a stream. It is full, unless it is also the last.
     First,
-    /// A later one. It runs as a full batch even if it is not, because a new shape costs the graph,
-    /// and on TensorRT-RTX about a second of compiling.
+    /// A later one. It runs as a full batch even if it is not, because TensorRT-RTX takes about
+    /// a second to compile for a new shape.
     Later,
 }
 
@@ -64,7 +66,7 @@ pub struct Batch<'a> {
 struct Slot {
     lanes: Vec<Lane>,
     frames: Vec<Placed>,
-    answers: Mirror,
+    answers: Staging,
     /// With a row for each frame's scores.
     nan: NanScan,
     done: Event,
@@ -73,7 +75,7 @@ struct Slot {
 /// Its owner calls [`Gpu::settle`] before it drops this.
 pub struct Gpu {
     device: Device,
-    engine: Bound,
+    engine: ImageEngine,
     recipe: Recipe,
     mean_image: Option<DeviceBuffer<f32>>,
     kernels: Kernels,
@@ -96,7 +98,7 @@ impl Gpu {
     ) -> Result<Self> {
         let device = engine.device();
         let _current = device.enter()?;
-        let engine = Bound::new(engine, output)?;
+        let engine = ImageEngine::new(engine, output)?;
         let recipe = Recipe::new(preprocess, engine.input.clone())?;
         let mean_image =
             recipe.mean_image.as_ref().map(|mean| DeviceBuffer::from_slice(device, mean));
@@ -105,7 +107,7 @@ impl Gpu {
             Ok(Slot {
                 lanes: Vec::new(),
                 frames: Vec::new(),
-                answers: Mirror::default(),
+                answers: Staging::default(),
                 nan,
                 done,
             })
@@ -144,7 +146,7 @@ impl Gpu {
     /// Enqueues all the work for `frames`, which are at least one and at most a batch.
     ///
     /// # Safety
-    /// The slot is idle, and so are all the others unless `pace` is `Later`. The frames' memory and
+    /// The slot is idle, and so are all the others unless `schedule` is `Later`. The frames' memory and
     /// `task` are left alone until [`Gpu::wait`] succeeds or [`Gpu::settle`] returns, even if this
     /// fails or panics.
     pub unsafe fn submit(
@@ -152,18 +154,18 @@ impl Gpu {
         slot: usize,
         frames: &[Frame],
         task: &dyn Task,
-        pace: Pace,
+        schedule: Schedule,
     ) -> Result<()> {
         let _current = self.device.enter()?;
         let work = self.engine.stream();
-        let [uploads, downloads] = match pace {
-            Pace::Alone | Pace::Timed => [work; 2],
-            Pace::First | Pace::Later => [self.uploads.get(), self.downloads.get()],
+        let [uploads, downloads] = match schedule {
+            Schedule::Alone | Schedule::Timed => [work; 2],
+            Schedule::First | Schedule::Later => [self.uploads.get(), self.downloads.get()],
         };
         let [fewest, most] = self.engine.batch;
-        let batch = if pace == Pace::Later { most } else { frames.len().max(fewest) };
-        let mark = |gpu: &Gpu, index: usize| match pace {
-            Pace::Timed => gpu.marks[index].record(work),
+        let batch = if schedule == Schedule::Later { most } else { frames.len().max(fewest) };
+        let mark = |gpu: &Gpu, index: usize| match schedule {
+            Schedule::Timed => gpu.marks[index].record_on(work),
             _ => Ok(()),
         };
 
@@ -172,25 +174,21 @@ impl Gpu {
         unsafe {
             mark(self, 0)?;
             self.place(slot, frames, task, uploads)?;
-            if uploads != work {
-                work.follow(uploads, &self.handover)?;
-            }
+            work.follow(uploads, &self.handover)?;
             mark(self, 1)?;
             self.preprocess(slot)?;
             mark(self, 2)?;
-            self.engine.start(batch)?;
+            self.engine.enqueue(batch)?;
             mark(self, 3)?;
             let download = self.postprocess(slot, task)?;
             mark(self, 4)?;
-            if downloads != work {
-                downloads.follow(work, &self.handover)?;
-            }
+            downloads.follow(work, &self.handover)?;
             if let Some((to, from, bytes)) = download {
                 downloads.download(to, from, bytes)?;
             }
             mark(self, 5)?;
         }
-        self.slots[slot].done.record(downloads)
+        self.slots[slot].done.record_on(downloads)
     }
 
     /// # Safety
@@ -218,7 +216,7 @@ impl Gpu {
             unsafe { lane.stage(frame, &region, self.device, &mut copies)? };
             staged.push((frame, region, sampling));
         }
-        copy::copy_all(copies);
+        copy::copy_all(copies.iter().map(|rows| rows.to.len()).sum(), copies);
 
         let mut start = 0;
         for ((frame, region, sampling), lane) in staged.into_iter().zip(lanes) {
@@ -273,7 +271,7 @@ impl Gpu {
         let bytes = frames.last().map_or(0, |frame| frame.answer.end);
         let host = answers.host(self.device, bytes)?;
         let (address, download) = if self.mapped || bytes <= SMALL_ANSWERS {
-            (host.device_address()?, None)
+            (self.device.mapped_address(host.as_ptr())?, None)
         } else {
             let (host, address) = (host.as_ptr(), answers.device(self.device, bytes)?);
             (address, Some((host, address, bytes)))
@@ -282,7 +280,7 @@ impl Gpu {
             kernels: &self.kernels,
             stream: self.engine.stream(),
             frames,
-            scores: self.engine.scores_address(),
+            scores: self.engine.scores_address,
             is_half: self.engine.scores.info.data_type() == DataType::F16,
             answers: address,
         };
@@ -300,7 +298,6 @@ impl Gpu {
 
     /// Waits for the batch that was submitted to `slot`.
     pub fn wait(&self, slot: usize) -> Result<()> {
-        let _current = self.device.enter()?;
         self.slots[slot].done.synchronize()
     }
 
@@ -326,10 +323,8 @@ impl Gpu {
     /// Reports the stages of the timed batch that has just been waited for, with the engine's
     /// layers, from a second run, in the place of the engine.
     pub fn profile(&mut self, mut report: impl FnMut(&str, Duration)) -> Result<()> {
-        let current = self.device.enter()?;
         let stages = self.marks.windows(2).map(|pair| pair[1].since(&pair[0]));
         let stages: Vec<Duration> = stages.collect::<Result<_>>()?;
-        drop(current);
         report("[upload]", stages[0]);
         report("[preprocess]", stages[1]);
         self.engine.profile(&mut report)?;

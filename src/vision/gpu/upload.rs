@@ -3,49 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::copy::Rows;
 use super::kernels::Picture;
-use crate::cuda::driver::CUdeviceptr;
-use crate::cuda::{DeviceMemory, Event, PinnedMemory, StreamRef};
-use crate::vision::frame::{Data, Geometry, bad_frame};
-use crate::vision::sampling::Sampling;
+use crate::error::Result;
+use crate::gpu::copy::Rows;
+use crate::gpu::driver::CUdeviceptr;
+use crate::gpu::{Device, Event, Staging, StreamRef};
+use crate::image::frame::{Data, Geometry, bad_frame};
+use crate::image::sampling::Sampling;
 use crate::vision::{Frame, PixelFormat};
-use crate::{Device, Result};
-
-/// Pinned and device memory, each made on first use and replaced when it is too small. Its owner
-/// waits for the GPU before asking for either.
-#[derive(Default)]
-pub struct Mirror {
-    host: Option<PinnedMemory>,
-    device: Option<DeviceMemory>,
-}
-
-/// The size to allocate. It doubles on growth, lest a folder of mixed sizes allocate for each picture.
-fn grown(old: Option<usize>, needed: usize) -> usize {
-    old.map_or(needed, |old| needed.max(2 * old))
-}
-
-impl Mirror {
-    pub fn host(&mut self, device: Device, bytes: usize) -> Result<&mut PinnedMemory> {
-        let old = self.host.take_if(|memory| memory.len() < bytes).map(|memory| memory.len());
-        match &mut self.host {
-            Some(memory) => Ok(memory),
-            none => Ok(none.insert(PinnedMemory::mapped(device, grown(old, bytes))?)),
-        }
-    }
-
-    pub fn device(&mut self, device: Device, bytes: usize) -> Result<CUdeviceptr> {
-        let old = self.device.take_if(|memory| memory.len() < bytes).map(|memory| memory.len());
-        match &mut self.device {
-            Some(memory) => Ok(memory.address()),
-            none => Ok(none.insert(DeviceMemory::new(device, grown(old, bytes))?).address()),
-        }
-    }
-
-    pub fn host_bytes(&self) -> &[u8] {
-        self.host.as_ref().map_or(&[], PinnedMemory::bytes)
-    }
-}
 
 /// The part of a frame that is needed. Its copy has no gaps, and NV12's chroma follows the luma.
 pub struct Region {
@@ -132,8 +97,8 @@ pub struct Route<'a> {
 /// The memory for one frame of a batch.
 #[derive(Default)]
 pub struct Lane {
-    pixels: Mirror,
-    tables: Mirror,
+    pixels: Staging,
+    tables: Staging,
     /// What `tables` holds.
     sampling: Option<Arc<Sampling>>,
 }
@@ -177,8 +142,8 @@ impl Lane {
     ) -> Result<()> {
         let from = match frame.data {
             Data::Host(bytes) => bytes,
-            Data::Pinned(memory) if memory.device() != device => memory.bytes(),
-            Data::Pinned(_) | Data::Device(_) => return Ok(()),
+            Data::Pinned(bytes, context) if context != device.context().addr() => bytes,
+            Data::Pinned(..) | Data::Device(_) => return Ok(()),
         };
         copies.extend(region.copies(self.pixels.host(device, region.bytes())?.bytes_mut(), from));
         Ok(())
@@ -206,13 +171,13 @@ impl Lane {
                 }
                 Ok(in_place(frame.geometry, there.address))
             }
-            Data::Pinned(memory) if memory.device() == device && mapped => {
-                Ok(in_place(frame.geometry, memory.device_address()?))
+            Data::Pinned(pixels, context) if context == device.context().addr() && mapped => {
+                Ok(in_place(frame.geometry, device.mapped_address(pixels.as_ptr())?))
             }
-            Data::Pinned(memory) if memory.device() == device => {
+            Data::Pinned(pixels, context) if context == device.context().addr() => {
                 let address = self.pixels.device(device, bytes)?;
                 for (from, to, rows) in region.planes() {
-                    let (to, from) = (address + to as CUdeviceptr, memory.bytes()[from..].as_ptr());
+                    let (to, from) = (address + to as CUdeviceptr, pixels[from..].as_ptr());
                     // SAFETY: the region is within the frame, and the caller leaves both alone.
                     unsafe {
                         stream.upload_rows(to, from, [region.columns.len(), rows], frame.pitch())?
@@ -220,7 +185,10 @@ impl Lane {
                 }
                 Ok(region.copied_to(address))
             }
-            _ if mapped => Ok(region.copied_to(self.pixels.host(device, bytes)?.device_address()?)),
+            _ if mapped => {
+                let host = self.pixels.host(device, bytes)?.as_ptr();
+                Ok(region.copied_to(device.mapped_address(host)?))
+            }
             _ => {
                 let host = self.pixels.host(device, bytes)?.as_ptr();
                 let address = self.pixels.device(device, bytes)?;
@@ -242,7 +210,7 @@ mod tests {
         let bytes: Vec<u8> = (0..frame.span()).map(|index| (index % 251) as u8).collect();
         let region = Region::new(frame, [33..1999, 5..999]);
         let mut copy = vec![0; region.bytes()];
-        crate::vision::gpu::copy::copy_all(region.copies(&mut copy, &bytes).collect());
+        crate::gpu::copy::copy_all(copy.len(), Vec::from_iter(region.copies(&mut copy, &bytes)));
         let read = |memory: &[u8], picture: Picture, x: u64, y: u64| {
             let at = |plane: u64, offset: u64| memory[plane.wrapping_add(offset) as usize];
             let pitch = picture.pitch as u64;

@@ -5,17 +5,19 @@ mod twin;
 
 use std::ops::Range;
 
-#[cfg(feature = "reference")]
-use super::frame::Pixels;
+use nvinfer_model::Stretch;
+
 use super::gpu::Batch;
 use super::gpu::kernels::{Grid, Mapping, Paint};
 use super::pipeline::Task;
-use super::sampling::{Axis, Sampling};
-use super::shapes::Planes;
 use super::{Palette, Upsample};
-use crate::cuda::driver::CUdeviceptr;
-use crate::model::Stretch;
-use crate::{Device, DeviceBuffer, Result};
+use crate::error::Result;
+use crate::gpu::driver::CUdeviceptr;
+use crate::gpu::{Device, DeviceBuffer};
+#[cfg(feature = "reference")]
+use crate::image::frame::Pixels;
+use crate::image::sampling::{Axis, Sampling};
+use crate::image::shapes::Planes;
 
 pub(super) struct Painter {
     pub grid: Planes,

@@ -49,11 +49,12 @@ pub unsafe fn slice<'a, T>(first: *const T, count: impl TryInto<usize>) -> &'a [
     }
 }
 
-/// Reports a callback's failure as TensorRT does its own: to the log, and to [`watch`].
-pub fn report_error(message: &str) {
-    watch::report_error(message);
+/// Reports a callback's failure: to the log, and as a value to [`watch`](crate::watch).
+pub fn report_failure(failure: impl std::error::Error + Send + Sync + 'static) {
     let level = if watch::hides(log::Level::Error) { log::Level::Debug } else { log::Level::Error };
-    log::log!(target: "tensorrt", level, "{message}");
+    log::log!(target: "tensorrt", level, "{failure}");
+    watch::report_error(&failure.to_string());
+    watch::report_failure(Box::new(failure));
 }
 
 impl Library {

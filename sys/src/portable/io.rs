@@ -2,8 +2,8 @@
 
 use std::ptr::null_mut;
 
-use super::IoTensor;
 use super::tensors::Reader;
+use super::{IoTensor, copy_string};
 use crate::error::accepted;
 use crate::{CUstream_st, Dims64, ICudaEngine, IExecutionContext, Library, Method, Result};
 
@@ -24,6 +24,7 @@ pub struct Io {
     trt: &'static Library,
     addressing: Addressing,
     tensors: Vec<IoTensor>,
+    aliases: Vec<Option<usize>>,
     profile_count: usize,
     address_count: usize,
 }
@@ -65,13 +66,28 @@ impl Io {
             }
             let [profile_count, address_count] =
                 [profiles, bindings.max(count)].map(|count| count.unsigned_abs() as usize);
-            Ok(Io { trt, addressing, tensors, profile_count, address_count })
+            let alias = |output: &IoTensor| {
+                if output.is_input || !trt.has(Method::ICudaEngine_getAliasedInputTensor) {
+                    return Ok(None);
+                }
+                let name = trt.ICudaEngine_getAliasedInputTensor(engine, output.name.as_ptr())?;
+                let name = copy_string(name).ok();
+                Ok(tensors.iter().position(|it| it.is_input && Some(&it.name) == name.as_ref()))
+            };
+            let aliases = tensors.iter().map(alias).collect::<Result<_>>()?;
+            Ok(Io { trt, addressing, tensors, aliases, profile_count, address_count })
         }
     }
 
     /// The inputs and outputs, in the engine's order.
     pub fn tensors(&self) -> &[IoTensor] {
         &self.tensors
+    }
+
+    /// The input that the output `index` updates in place, as a KV cache's does. TensorRT requires
+    /// the two to have one address.
+    pub fn aliased_input(&self, index: usize) -> Option<usize> {
+        self.aliases[index]
     }
 
     /// The number of optimisation profiles, which is at least 1.

@@ -4,8 +4,9 @@ use super::Tops;
 use super::ops::count;
 use crate::DataType;
 use crate::caffe::blobs::Stored;
+use crate::caffe::dims::sizes;
+use crate::caffe::feeds;
 use crate::caffe::fill::{self, Fill};
-use crate::caffe::plan::{feeds, sizes};
 use crate::caffe::text::Fields;
 use crate::caffe::{Blob, Layer};
 

@@ -2,14 +2,12 @@
 //!
 //! A layer may write a blob in place, so each write makes a new version of its name.
 
-pub(super) mod feeds;
-
 use std::collections::HashMap;
 
+use super::dims::sizes;
 use super::net::{Declared, Definition, Net};
-use super::{Fault, layers};
+use super::{Fault, feeds, layers};
 use crate::ImportOptions;
-use crate::import::limits::{MAX_RANK, element_count, shape_text};
 
 /// An index into [`Plan::versions`].
 pub(super) type Id = usize;
@@ -286,14 +284,6 @@ fn role(layer: &Definition, fed_otherwise: bool, options: &ImportOptions) -> Rol
 
 fn given_shape<'a>(options: &'a ImportOptions, name: &str) -> Option<&'a [usize]> {
     options.inputs.iter().find(|(given, _)| given == name).map(|(_, shape)| shape.as_slice())
-}
-
-/// Checks dimensions from a file against the limits.
-pub(super) fn sizes(dims: &[i64]) -> Result<Vec<usize>, String> {
-    let shape: Result<Vec<usize>, _> = dims.iter().map(|&dim| dim.try_into()).collect();
-    let shown = || shape_text(&dims[..dims.len().min(MAX_RANK)]);
-    let shape = shape.map_err(|_| format!("the shape {} has a negative size", shown()))?;
-    element_count(&shape).map(|_| shape)
 }
 
 fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {

@@ -40,14 +40,6 @@ pub(super) fn parse(text: &str) -> Result<Vec<Field<'_>>, Fault> {
     Parser { lexer, at, token }.fields(None, 0)
 }
 
-/// The line and the column of an offset, both from 1.
-pub(super) fn position(text: &str, at: usize) -> (usize, usize) {
-    let before = &text[..at];
-    let breaks = before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
-    let line = before.rsplit(['\n', '\r']).next().unwrap_or_default();
-    (breaks + 1, line.chars().count() + 1)
-}
-
 struct Parser<'a> {
     lexer: Lexer<'a>,
     at: usize,

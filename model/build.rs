@@ -1,0 +1,7 @@
+//! Hashes the source.
+
+mod source_hash;
+
+fn main() -> std::io::Result<()> {
+    source_hash::export()
+}

@@ -1,0 +1,1 @@
+model/source_hash.rs

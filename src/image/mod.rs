@@ -1,0 +1,13 @@
+//! Frames and pictures, and their preprocessing on the CPU. The `vision` module exports these.
+
+pub(crate) mod frame;
+mod picture;
+pub(crate) mod preprocess;
+pub(crate) mod recipe;
+pub(crate) mod sampling;
+pub(crate) mod shapes;
+
+pub use frame::{AsFrame, Frame, PixelFormat};
+pub use picture::Image;
+pub use preprocess::{ChannelOrder, Fit, Preprocess, Preset, Resize};
+pub use shapes::Layout;

@@ -1,0 +1,199 @@
+//! Which of a frame's pixels make each of the input's, and with what weights.
+//!
+//! Every filter and fit comes down to these tables, so the kernel and its twin know none of them.
+//! The weights are integers, as Pillow's are, and so all three give the same bytes.
+
+use std::ops::Range;
+
+use super::{Fit, Resize};
+
+/// The bits of a weight's fraction. A byte's sum then fits an `i32`, with room to overshoot.
+pub(crate) const WEIGHT_BITS: u32 = 22;
+
+/// The sampling of frames of one size.
+#[derive(Debug)]
+pub(crate) struct Sampling {
+    pub columns: Axis,
+    pub rows: Axis,
+}
+
+/// One direction of a [`Sampling`].
+#[derive(Debug)]
+pub(crate) struct Axis {
+    /// The frame's length.
+    pub frame: usize,
+    /// The length that the whole frame is resized to.
+    pub resized: usize,
+    /// Where the resized frame starts in the input: before 0 for a crop, after it for a letterbox.
+    pub offset: isize,
+    /// The input's length.
+    pub input: usize,
+    /// Rows of `input` numbers: the first pixel that is read, how many are, and then the weights of
+    /// each in turn. Neither end of a span ever moves back. A letterbox's bar reads none.
+    pub table: Vec<i32>,
+}
+
+impl Sampling {
+    pub fn new(frame: [usize; 2], input: [usize; 2], fit: Fit, resize: Resize) -> Self {
+        let resized = resized(frame, input, fit);
+        let axis = |i: usize| Axis::new(frame[i], resized[i], input[i], resize);
+        Sampling { columns: axis(0), rows: axis(1) }
+    }
+
+    pub fn frame_size(&self) -> [usize; 2] {
+        [self.columns.frame, self.rows.frame]
+    }
+}
+
+/// The size that the whole frame is resized to. Crops round as torchvision's do.
+fn resized([width, height]: [usize; 2], input: [usize; 2], fit: Fit) -> [usize; 2] {
+    match fit {
+        Fit::Stretch => input,
+        Fit::Crop(share) => {
+            // A share that is written as 224 / 232 must give 232 again.
+            let [across, down] = input.map(|side| (side as f64 / share + 1e-6) as usize);
+            if width * down >= height * across {
+                [down * width / height, down]
+            } else {
+                [across, across * height / width]
+            }
+        }
+        Fit::Letterbox(_) => {
+            let [across, down] = input;
+            if width * down >= height * across {
+                [across, ((across * height + width / 2) / width).max(1)]
+            } else {
+                [((down * width + height / 2) / height).max(1), down]
+            }
+        }
+    }
+}
+
+impl Axis {
+    fn new(frame: usize, resized: usize, input: usize, resize: Resize) -> Self {
+        let offset = if resized > input {
+            -(((resized - input) as f64 / 2.0).round_ties_even() as isize)
+        } else {
+            (input - resized) as isize / 2
+        };
+        let mut table = vec![0; 2 * input];
+        let mut weights = Vec::new();
+        for index in 0..input {
+            let first = match usize::try_from(index as isize - offset) {
+                Ok(position) if position < resized => {
+                    weigh(position, frame, resized, resize, &mut weights)
+                }
+                // A bar's empty span stands where the picture's spans start or end.
+                outside => {
+                    weights.clear();
+                    if outside.is_err() {
+                        0
+                    } else {
+                        (table[index - 1] + table[input + index - 1]) as usize
+                    }
+                }
+            };
+            table.resize(table.len().max((2 + weights.len()) * input), 0);
+            (table[index], table[input + index]) = (first as i32, weights.len() as i32);
+            let total: f64 = weights.iter().sum();
+            for (tap, weight) in weights.iter().enumerate() {
+                let fixed = weight / total * f64::from(1 << WEIGHT_BITS);
+                table[(2 + tap) * input + index] = fixed.round() as i32;
+            }
+        }
+        Axis { frame, resized, offset, input, table }
+    }
+
+    /// The frame's pixels that make the input's pixel `index`.
+    #[inline]
+    pub fn span(&self, index: usize) -> Range<usize> {
+        let first = self.table[index] as usize;
+        first..first + self.table[self.input + index] as usize
+    }
+
+    /// The frame's pixels that are read at all.
+    pub fn used(&self) -> Range<usize> {
+        self.span(0).start..self.span(self.input - 1).end
+    }
+
+    /// The input's pixel `index`, from the frame's pixels that `read` gives.
+    #[inline]
+    pub fn blend(&self, index: usize, read: impl Fn(usize) -> [u8; 3]) -> [u8; 3] {
+        let [mut red, mut green, mut blue] = [1 << (WEIGHT_BITS - 1); 3];
+        for (tap, position) in self.span(index).enumerate() {
+            let (weight, [r, g, b]) = (self.table[(2 + tap) * self.input + index], read(position));
+            red += weight * r as i32;
+            green += weight * g as i32;
+            blue += weight * b as i32;
+        }
+        [red, green, blue].map(|sum: i32| (sum >> WEIGHT_BITS).clamp(0, 255) as u8)
+    }
+}
+
+/// Fills `weights` for the resized frame's pixel `position`, and gives the first pixel they are for.
+fn weigh(
+    position: usize,
+    frame: usize,
+    resized: usize,
+    resize: Resize,
+    weights: &mut Vec<f64>,
+) -> usize {
+    weights.clear();
+    let step = frame as f64 / resized as f64;
+    let (curve, reach, stretch): (fn(f64) -> f64, f64, f64) = match resize {
+        Resize::Nearest => {
+            weights.push(1.0);
+            return position * frame / resized;
+        }
+        Resize::Bilinear => (triangle, 1.0, 1.0),
+        Resize::AntialiasedBilinear => (triangle, 1.0, step.max(1.0)),
+        Resize::AntialiasedBicubic => (cubic, 2.0, step.max(1.0)),
+    };
+    let centre = (position as f64 + 0.5) * step;
+    let first = (centre - reach * stretch + 0.5) as usize;
+    let end = ((centre + reach * stretch + 0.5) as usize).min(frame);
+    weights
+        .extend((first..end).map(|pixel| curve(((pixel as f64 - centre + 0.5) / stretch).abs())));
+    first
+}
+
+fn triangle(distance: f64) -> f64 {
+    (1.0 - distance).max(0.0)
+}
+
+/// Keys' cubic, with a = -0.5.
+fn cubic(distance: f64) -> f64 {
+    match distance {
+        ..1.0 => (1.5 * distance - 2.5) * distance * distance + 1.0,
+        ..2.0 => -0.5 * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
+        _ => 0.0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The kernel reads memory on the strength of this.
+    #[test]
+    fn spans_stay_in_the_frame_and_never_move_back() {
+        use Resize::*;
+        let sizes = [[1, 1], [2, 700], [32768, 1], [33, 17], [224, 224], [1920, 1080]];
+        let fits = [Fit::Stretch, Fit::Crop(1.0), Fit::Crop(0.01), Fit::Letterbox([0; 3])];
+        for resize in [Nearest, Bilinear, AntialiasedBilinear, AntialiasedBicubic] {
+            for (frame, fit) in sizes.iter().flat_map(|&size| fits.map(|fit| (size, fit))) {
+                for input in [[1, 1], [224, 224], [7, 90]] {
+                    let Sampling { columns, rows } = Sampling::new(frame, input, fit, resize);
+                    for axis in [columns, rows] {
+                        let spans: Vec<_> = (0..axis.input).map(|i| axis.span(i)).collect();
+                        assert!(spans.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end));
+                        assert!(!axis.used().is_empty() && axis.used().end <= axis.frame);
+                        for index in (0..axis.input).filter(|&i| !spans[i].is_empty()) {
+                            assert_eq!(axis.blend(index, |_| [0, 77, 255]), [0, 77, 255]);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
