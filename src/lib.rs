@@ -101,6 +101,8 @@ pub use crate::gpu::{Device, DeviceBuffer, Event, Input, Output, PinnedBuffer, S
 pub use crate::network::{NvidiaParser, UffInputOrder};
 pub use crate::plan::{Metadata, Placement, Plan, Processor, RewriteRecord};
 pub use crate::run::{Bindings, Context, Launch, Outputs, OwnedBuffer, RunError, Running, Scratch};
-pub use crate::serve::{Pending, Pool, PooledContext};
+pub use crate::serve::{
+    Axis, Batcher, BatcherBuilder, BatcherStats, Call, Pending, Pool, PooledContext,
+};
 pub use crate::shape::{OptimizationProfile, ShapeRange, ValueRange};
 pub use crate::trt::{Capabilities, TensorRt};

@@ -1,4 +1,5 @@
-//! The flags of trtexec and giexec, turned into those of `trt bench` before clap sees them.
+//! The flags of trtexec and giexec, turned into those of `trt bench` and `trt build` before clap
+//! sees them.
 
 use std::ffi::OsString;
 
@@ -7,22 +8,28 @@ use anyhow::Result;
 use crate::failure::usage;
 
 /// Flags that only have another name here.
-const RENAMED: [(&str, &str); 7] = [
+const RENAMED: [(&str, &str); 9] = [
     ("model", "weights"),
     ("maxBatch", "max-batch"),
-    ("saveEngine", "save-engine"),
+    ("minShapes", "min-shape"),
+    ("optShapes", "opt-shape"),
+    ("maxShapes", "max-shape"),
     ("infStreams", "streams"),
     ("timingCacheFile", "timing-cache"),
     ("avgTiming", "timing-iterations"),
     ("builderOptimizationLevel", "optimization-level"),
 ];
 
-/// Flags whose value is a list, where ours is repeated.
-const LISTS: [(&str, &str); 4] = [
-    ("shapes", "shape"),
-    ("minShapes", "min-shape"),
-    ("optShapes", "opt-shape"),
-    ("maxShapes", "max-shape"),
+/// Flags that are repeated, or take trtexec's list of shapes.
+const LISTS: [&str; 8] = [
+    "shape",
+    "input",
+    "min-shape",
+    "opt-shape",
+    "max-shape",
+    "min-shapes",
+    "opt-shapes",
+    "max-shapes",
 ];
 
 /// Flags that cannot be honoured, and what to do instead.
@@ -42,13 +49,52 @@ const REFUSED: [(&str, &str); 13] = [
     ("leanDLLPath", "give that library to --tensorrt"),
 ];
 
-/// Leaves the words of any other command as they are.
+/// Of any other command, only the lists of shapes are changed.
 pub fn translate(words: Vec<OsString>) -> Result<Vec<OsString>> {
     let is_command = |word: &OsString| !word.as_encoded_bytes().starts_with(b"-");
-    match words.iter().skip(1).position(is_command).map(|at| at + 1) {
-        Some(at) if words[at] == "bench" => Ok([&words[..=at], &bench(&words[at + 1..])?].concat()),
-        _ => Ok(words),
+    let at = words.iter().skip(1).position(is_command).map_or(0, |at| at + 1);
+    Ok(unlisted(match words.get(at).and_then(|word| word.to_str()) {
+        Some(command @ ("bench" | "build")) => {
+            [&words[..=at], &respelled(command, &words[at + 1..])?].concat()
+        }
+        _ => words,
+    }))
+}
+
+/// Repeats each flag whose value is a list, such as `a:1x1,b:1x1`.
+fn unlisted(words: Vec<OsString>) -> Vec<OsString> {
+    let (mut ours, mut left) = (Vec::new(), words.iter().peekable());
+    while let Some(word) = left.next_if(|word| *word != "--") {
+        let listed =
+            split(word).filter(|(name, _)| LISTS.contains(name)).and_then(|(name, attached)| {
+                let value = attached.as_ref().or(left.peek().copied())?.to_str()?;
+                let flags =
+                    Vec::from_iter(shapes_in(value).into_iter().map(|shape| flag(name, shape)));
+                (flags.len() > 1).then_some((flags, attached.is_none()))
+            });
+        match listed {
+            Some((flags, takes_next)) => {
+                ours.extend(flags);
+                left.next_if(|_| takes_next);
+            }
+            None => ours.push(word.clone()),
+        }
     }
+    ours.into_iter().chain(left.cloned()).collect()
+}
+
+/// Splits at each comma between two named shapes, and at none within a name or a shape.
+fn shapes_in(list: &str) -> Vec<String> {
+    let mut shapes: Vec<String> = Vec::new();
+    for part in list.split(',') {
+        match shapes.last_mut() {
+            Some(last) if !(last.contains([':', '=']) && part.contains([':', '='])) => {
+                *last = format!("{last},{part}")
+            }
+            _ => shapes.push(part.trim_start().to_owned()),
+        }
+    }
+    shapes
 }
 
 /// A word's flag without its dashes, and what follows `=`.
@@ -65,7 +111,9 @@ fn flag(name: &str, value: impl AsRef<std::ffi::OsStr>) -> OsString {
     word
 }
 
-fn bench(words: &[OsString]) -> Result<Vec<OsString>> {
+fn respelled(command: &str, words: &[OsString]) -> Result<Vec<OsString>> {
+    let builds = command == "build";
+    let (save, shape) = if builds { ("out", "opt-shape") } else { ("save-engine", "shape") };
     let (words, rest) =
         words.split_at(words.iter().position(|it| it == "--").unwrap_or(words.len()));
     let has =
@@ -85,18 +133,20 @@ fn bench(words: &[OsString]) -> Result<Vec<OsString>> {
         let find = |table: &[(&str, &'static str)]| {
             table.iter().find(|row| row.0 == name).map(|row| row.1)
         };
-        if let Some(advice) = find(&REFUSED) {
-            return usage(format!("`trt bench` has no --{name}: {advice}"));
+        if builds && ["buildOnly", "skipInference"].contains(&name) {
+            continue;
+        } else if let Some(advice) = find(&REFUSED) {
+            return usage(format!("`trt {command}` has no --{name}: {advice}"));
         } else if let Some(renamed) = find(&RENAMED) {
             ours.push(flag(renamed, value()?));
-            continue;
-        } else if let Some(repeated) = find(&LISTS) {
-            ours.extend(value()?.to_string_lossy().split(',').map(|part| flag(repeated, part)));
             continue;
         }
         match name {
             // giexec wrote the engine that it built there, and early trtexecs read one.
-            "engine" if has(&["deploy", "uff", "onnx"]) => ours.push(flag("save-engine", value()?)),
+            "engine" if has(&["deploy", "uff", "onnx"]) => ours.push(flag(save, value()?)),
+            "saveEngine" => ours.push(flag(save, value()?)),
+            "shapes" => ours.push(flag(shape, value()?)),
+            "batch" if builds => ours.push(flag("max-batch", value()?)),
             "deploy" | "uff" | "onnx" | "loadEngine" | "engine" => files.push((name, value()?)),
             "output" => ours.extend(value()?.to_string_lossy().split(',').map(|it| flag(name, it))),
             "uffInput" => ours.push(uff_input(&value()?.to_string_lossy())?),
@@ -121,11 +171,11 @@ fn bench(words: &[OsString]) -> Result<Vec<OsString>> {
         return usage("give either --precision, or trtexec's --fp16 and --int8");
     }
     ours.extend(precision.map(|precision| flag("precision", precision)));
-    // trtexec's defaults, for those who use its flags.
-    if has(&["deploy"]) && !has(&["model", "weights", "random-weights"]) {
+    // trtexec's defaults, for those who use its flags. A plan to keep gets no made-up weights.
+    if !builds && has(&["deploy"]) && !has(&["model", "weights", "random-weights"]) {
         ours.push(flag("random-weights", "0"));
     }
-    if has(&["maxBatch"]) && !has(&["batch", "shape", "shapes", "data"]) {
+    if !builds && has(&["maxBatch"]) && !has(&["batch", "shape", "shapes", "data"]) {
         ours.push(flag("batch", "1"));
     }
     if has(&["uffInput", "uffNHWC"]) && !has(&["uff-order"]) {
@@ -202,7 +252,15 @@ mod tests {
             ),
             ("bench --loadEngine=a.plan --iterations=5", "bench --iterations=5 -- a.plan"),
             ("bench --workspace 268435456 -- --fp16", "bench --workspace=268435456 -- --fp16"),
-            ("build bench --fp16", "build bench --fp16"),
+            (
+                "build --onnx=a.onnx --fp16 --shapes=x:2 --saveEngine=a.plan --skipInference",
+                "build --opt-shape=x:2 --out=a.plan --precision=fp16 -- a.onnx",
+            ),
+            (
+                "run a --min-shape a:1x1,'b:0':[1,2],c=3 --max-shape=d,e:1,2",
+                "run a --min-shape=a:1x1 --min-shape='b:0':[1,2] --min-shape=c=3 --max-shape=d,e:1,2",
+            ),
+            ("run bench --fp16", "run bench --fp16"),
         ] {
             assert_eq!(ours(theirs), expected);
         }

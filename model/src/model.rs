@@ -21,7 +21,7 @@ const MAX_MESSAGE: u64 = i32::MAX as u64;
 pub struct Model {
     pub(crate) proto: Arc<ModelProto>,
     /// The other files that its weights came from. If there are any, it is saved as two files.
-    external: Vec<PathBuf>,
+    pub(crate) external: Vec<PathBuf>,
 }
 
 impl Model {

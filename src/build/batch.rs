@@ -30,3 +30,14 @@ pub(super) fn runs_through(model: &Model, options: &Options) -> bool {
         }
     })
 }
+
+/// Whether the samples of a batch stay apart, or why they may not. `None` if there is only one.
+pub(super) fn samples_apart(model: &Model, options: &Options) -> Option<Result<(), String>> {
+    let (inputs, profiles) = (model.inputs(), options.shapes.each());
+    let has_several = |input: &TensorInfo| {
+        let mut ranges = profiles.iter().filter_map(|it| shapes::of_input_in(it, input, options));
+        ranges.any(|range| range.max.first() > Some(&1))
+    };
+    let is_batched = options.max_batch_size > Some(1) || inputs.iter().any(has_several);
+    is_batched.then(|| model.check_samples_apart().map_err(|error| error.to_string()))
+}

@@ -101,7 +101,7 @@ impl Entry {
         load: impl Fn(Plan) -> Result<T>,
     ) -> Result<T> {
         let load = |mut plan: Plan| {
-            plan.kernel_cache = Some(self.kernels());
+            plan.kernel_files = vec![self.kernels()];
             load(plan)
         };
         // The last plan that was tried. The metadata has its checksum.

@@ -93,12 +93,8 @@ pub(super) fn compile(
             onnx::parse(&network, model)
                 .and_then(|_parser| finish(settings, &network, device, fp16, Some(&prepared)))
                 .map(|plan| {
-                    plan.with_costs(costs::describe(
-                        &network,
-                        options,
-                        [original, model],
-                        rewritten,
-                    ))
+                    let costs = costs::describe(&network, options, [original, model], rewritten);
+                    plan.with_findings(costs, batch::samples_apart(original, options))
                 })
         }
         Kind::Definition(definition) => {
@@ -176,9 +172,11 @@ pub(super) fn finish(
         Metadata::new(&bytes, trt.version(), device, settings.options.record(), tensors);
     (metadata.placement, metadata.outline) = (placement, outline);
     metadata.batched = network.implicit_batch;
+    metadata.independent_samples = network.implicit_batch;
     metadata.conditional = network.layers()?.iter().any(|&(_, kind)| kind == "kCONDITION");
     if let Some(Prepared { model, .. }) = prepared {
         metadata.batched = batch::runs_through(model, &settings.options);
+        metadata.name_axes(&model.inputs());
     }
     if let Some(Prepared { rewritten, kept, .. }) = prepared.or(network.parsed.get()) {
         metadata.rewrites = rewritten.iter().map(ToString::to_string).collect();

@@ -1,5 +1,6 @@
 //! Building engines.
 
+mod axes;
 mod batch;
 mod cache;
 pub(crate) mod calibration;
@@ -352,6 +353,18 @@ impl Builder {
 
     pub(crate) fn gpu(&self) -> Result<Device> {
         self.device.map_or_else(|| Device::new(0), Ok)
+    }
+
+    /// These options for `source`, with axes turned into shapes and closures into names.
+    pub(crate) fn resolved(&self, source: Kind) -> Result<Builder> {
+        let mut resolved = self.clone();
+        match source {
+            Kind::Model(model) => axes::resolve(&mut resolved.options, model)?,
+            _ if self.options.shapes.axes.is_empty() => {}
+            _ => return invalid("axis", "only a `Model` has named axes; use `shapes`"),
+        }
+        fp32::resolve(&mut resolved.options, source)?;
+        Ok(resolved)
     }
 
     /// Gives `load` the cached plan, and if there is none or `load` refuses it, a new one.

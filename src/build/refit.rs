@@ -37,7 +37,7 @@ impl Builder {
     pub fn refit(&self, plan: &Plan, model: &Model) -> Result<Refit> {
         let trt = self.start()?;
         plan.check_refittable(trt)?;
-        let mut settings = self.resolved(Kind::Model(model))?.into_owned().refittable(true);
+        let mut settings = self.resolved(Kind::Model(model))?.refittable(true);
         let built = settings.outline_of(plan)?;
         // The layers must come out as they did in the build.
         settings.options.unlowered = !built.lowered;

@@ -1,6 +1,6 @@
 //! The shapes, and the values of shape tensors, that a network is built for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 
 use nvinfer_model::TensorInfo;
@@ -20,6 +20,8 @@ pub(crate) struct Shapes {
     /// For each profile that does not name the input itself.
     pub common: OptimizationProfile,
     pub profiles: Vec<OptimizationProfile>,
+    /// By the names of axes, until `Builder::resolved` has turned them into the common ranges.
+    pub axes: BTreeMap<String, [usize; 3]>,
 }
 
 impl Shapes {
@@ -137,7 +139,15 @@ fn extents(input: &TensorInfo) -> Option<Vec<i64>> {
 
 /// The same for a model's input, if it has one.
 pub(crate) fn of_input(input: &TensorInfo, options: &Options) -> Option<ShapeRange> {
-    range(input.name(), &extents(input)?, options).ok()
+    of_input_in(&options.shapes.first(), input, options)
+}
+
+pub(super) fn of_input_in(
+    profile: &OptimizationProfile,
+    input: &TensorInfo,
+    options: &Options,
+) -> Option<ShapeRange> {
+    range_in(profile, input.name(), &extents(input)?, options).ok()
 }
 
 /// For each axis of a model's input, the length that all profiles hold it at, if they do.

@@ -125,7 +125,7 @@ impl Comparator {
         if !self.check.on_cpu {
             return Evaluator::of(&settings.build(model)?);
         }
-        let mut settings = settings.resolved(Kind::Model(model))?.into_owned();
+        let mut settings = settings.resolved(Kind::Model(model))?;
         // The CPU has no TF32 that products would have to be split for.
         settings.options.tf32 = true;
         let prepared = prepare::prepare(model, &settings, ON_CPU)?;

@@ -149,7 +149,7 @@ impl Check {
             return invalid("on_cpu", "a check on the CPU builds no engine to compare with");
         }
         self.builder.options.check()?;
-        self.builder = self.builder.resolved(Kind::Model(&self.model))?.into_owned();
+        self.builder = self.builder.resolved(Kind::Model(&self.model))?;
         Comparator::new(self, tolerance)
     }
 }

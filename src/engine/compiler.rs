@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use nvinfer_sys::{IRuntimeCache, IRuntimeConfig, Owned, watch_quietly};
 
-use super::kernels::KernelCache;
 use super::{Engine, Loaded};
 use crate::error::Result;
 use crate::gpu::{Device, hold_off_captures};
+use crate::plan::KernelCache;
 use crate::trt::{TensorRt, accepted, attempt};
 
 /// The caches that no context has, from the longest unused on.

@@ -4,7 +4,6 @@ mod compiler;
 mod execution;
 mod fit;
 mod json;
-mod kernels;
 mod loaded;
 mod ports;
 mod refit;
@@ -15,10 +14,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::plan::KernelCache;
 use bytesize::ByteSize;
 pub(crate) use compiler::Compiler;
 pub(crate) use execution::{Execution, Resources};
-use kernels::KernelCache;
 use loaded::Loaded;
 use nvinfer_model::TensorInfo;
 use nvinfer_sys::portable::{self, Io};
@@ -121,7 +120,7 @@ impl Engine {
             loaded: Mutex::new(loaded),
             profiles: (0..count).map(|index| ports::profile(&ports, index)).collect(),
             profile_taken: (0..count).map(|_| AtomicBool::new(false)).collect(),
-            kernels: KernelCache::open(plan.kernel_cache.clone()),
+            kernels: KernelCache::open(plan.kernel_files.clone()),
             metadata: plan.metadata().cloned(),
             dla_core: plan.dla_core(),
             build_time: plan.build_time,

@@ -103,6 +103,15 @@ pub enum Error {
     /// The progress closure stopped the build.
     #[error("the build was cancelled")]
     Cancelled,
+    /// A queue is full, and the caller asked not to wait for room.
+    #[error("the queue is full")]
+    Overloaded,
+    /// A request's deadline passed before it was answered.
+    #[error("the request's deadline has passed")]
+    DeadlineExceeded,
+    /// The batcher was dropped before the request was queued.
+    #[error("the batcher has been dropped")]
+    Closed,
     /// The data for INT8 calibration is empty, or does not suit the model.
     #[error("cannot calibrate: {reason}")]
     #[non_exhaustive]

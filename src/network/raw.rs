@@ -106,6 +106,7 @@ impl RawNetwork {
                     .ITensor_getDimensions(tensor)?
                     .extents()
                     .map(|extents| [batch, extents].concat()),
+                axes: Vec::new(),
                 shape_tensor: !self.implicit_batch && trt.ITensor_isShapeTensor(tensor)?,
             })
         }

@@ -66,7 +66,7 @@ impl Plan {
             path: self.path.clone(),
             dla_core: self.dla_core,
             host_code: self.host_code,
-            kernel_cache: self.kernel_cache.clone(),
+            kernel_files: self.kernel_files.clone(),
             ..Plan::new(Vec::new(), self.origin, None, None)
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nvinfer_model::{DataType, TensorInfo};
+use nvinfer_model::{DataType, Dim, TensorInfo};
 use nvinfer_sys::Version;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,11 @@ pub struct Metadata {
     /// Whether each of those is known to have the batch as its first axis.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) batched: bool,
+    /// Whether it was shown that no sample of a batch affects another, or else why that failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) independent_samples: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) samples_may_mix: Option<String>,
     /// Whether the network has an if-else.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) conditional: bool,
@@ -90,6 +95,9 @@ pub(crate) struct StoredTensor {
     pub data_type: String,
     /// -1 is a dynamic extent.
     pub shape: Option<Vec<i64>>,
+    /// The model's name for each dynamic axis.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub axes: Vec<Option<String>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shape_tensor: bool,
 }
@@ -114,6 +122,8 @@ impl Metadata {
             inputs,
             outputs,
             batched: false,
+            independent_samples: false,
+            samples_may_mix: None,
             conditional: false,
             placement: Vec::new(),
             rewrites: Vec::new(),
@@ -220,6 +230,34 @@ impl Metadata {
 
     pub(crate) fn costs(&self) -> Option<&NodeCosts> {
         self.costs.as_ref()
+    }
+
+    /// Whether the builder showed that no sample of a batch affects another, so that the requests of
+    /// different callers can be joined.
+    pub fn has_independent_samples(&self) -> bool {
+        self.independent_samples
+    }
+
+    /// Why it could not show that, if it tried.
+    pub fn why_samples_may_mix(&self) -> Option<&str> {
+        self.samples_may_mix.as_deref()
+    }
+
+    /// The model's name for a dynamic `axis` of `input`.
+    pub fn axis_name(&self, input: &str, axis: usize) -> Option<&str> {
+        self.inputs.iter().find(|it| it.name == input)?.axes.get(axis)?.as_deref()
+    }
+
+    #[cfg_attr(not(feature = "model"), allow(dead_code))]
+    pub(crate) fn name_axes(&mut self, declared: &[TensorInfo]) {
+        for input in &mut self.inputs {
+            let dims = declared.iter().find(|it| it.name() == input.name).and_then(|it| it.shape());
+            let name = |dim: &Dim| if let Dim::Dynamic(name) = dim { name.clone() } else { None };
+            let names = Vec::from_iter(dims.unwrap_or_default().iter().map(name));
+            if names.iter().any(Option::is_some) {
+                input.axes = names;
+            }
+        }
     }
 
     /// The network's inputs.

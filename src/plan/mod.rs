@@ -3,6 +3,7 @@
 mod costs;
 mod deploy;
 mod header;
+mod kernels;
 mod metadata;
 mod options;
 mod outline;
@@ -16,6 +17,7 @@ use std::{fmt, fs, io};
 
 pub(crate) use costs::{Node, NodeCosts};
 use header::Origin;
+pub(crate) use kernels::KernelCache;
 #[cfg(feature = "model")]
 pub(crate) use metadata::StoredTensor;
 pub use metadata::{Metadata, RewriteRecord};
@@ -43,8 +45,8 @@ pub struct Plan {
     dla_core: Option<usize>,
     /// Whether TensorRT may load host code from it.
     pub(crate) host_code: bool,
-    /// Where the kernels that are compiled at run time are kept, for a plan of the engine cache.
-    pub(crate) kernel_cache: Option<PathBuf>,
+    /// The files that may keep the kernels which are compiled at run time, the preferred one first.
+    pub(crate) kernel_files: Vec<PathBuf>,
     /// How long the build took, if this process made it.
     pub(crate) build_time: Option<Duration>,
 }
@@ -95,7 +97,7 @@ impl Plan {
             path,
             dla_core: None,
             host_code: false,
-            kernel_cache: None,
+            kernel_files: Vec::new(),
             build_time: None,
         }
     }
@@ -109,20 +111,30 @@ impl Plan {
     }
 
     #[cfg(feature = "model")]
-    pub(crate) fn with_costs(mut self, costs: NodeCosts) -> Self {
+    pub(crate) fn with_findings(
+        mut self,
+        costs: NodeCosts,
+        apart: Option<Result<(), String>>,
+    ) -> Self {
         if let Some(metadata) = &mut self.metadata {
             metadata.costs = Some(costs);
+            metadata.independent_samples = apart == Some(Ok(()));
+            metadata.samples_may_mix = apart.and_then(Result::err);
         }
         self
     }
 
     /// Reads a plan file, whoever wrote it. If `PATH.json` holds its metadata, the checksum is
     /// checked.
+    ///
+    /// The kernels that TensorRT-RTX compiles for it are kept in `PATH.kernels`, so that later starts
+    /// are quick. If that cannot be written, they go to the user's data folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = files::read(path)?;
         let json = files::read_if_present(&files::beside(path, ".json"))?.unwrap_or_default();
-        Plan::read(bytes, &json, Some(path.to_owned()))
+        let plan = Plan::read(bytes, &json, Some(path.to_owned()))?;
+        Ok(Plan { kernel_files: kernels::files_of(path), ..plan })
     }
 
     /// Writes the plain plan, which `trtexec` and Triton can load, and its metadata to `PATH.json`.
@@ -145,6 +157,7 @@ impl Plan {
             }
         }
         commit_plan()?;
+        kernels::forget(path);
         if self.ultralytics_json.is_some() {
             log::warn!("{} is a plain plan, without Ultralytics' JSON", path.display());
         }

@@ -19,8 +19,8 @@ impl Plan {
     /// may have been edited. `folder` is one model's, in a Triton repository. `VERSION` is 1, or one
     /// more than the highest there, so a version that is being served is never replaced.
     ///
-    /// Triton may batch requests if the plan was built from a model with `max_batch_size`, and each
-    /// tensor's first axis is that batch. Its TensorRT must be the one that built the plan.
+    /// Triton joins requests if the plan was built from a model with `max_batch_size`, each tensor's
+    /// first axis is that batch, and no sample affects another. Its TensorRT must be the one that built the plan.
     pub fn save_for_triton(&self, folder: impl AsRef<Path>) -> Result<()> {
         let Some(metadata) = &self.metadata else {
             return unsuitable("the plan has no metadata to describe its tensors");
@@ -93,6 +93,11 @@ fn config(metadata: &Metadata) -> Result<String> {
             }
             text += "}\n";
         }
+    }
+    match (most > Some(1), metadata.why_samples_may_mix()) {
+        (true, _) if metadata.has_independent_samples() => text += "dynamic_batching {}\n",
+        (true, Some(reason)) => log::warn!("Triton will not join requests: {reason}"),
+        _ => {}
     }
     // Triton would use the first profile alone.
     if let Some(count) = metadata.options.profile_count {

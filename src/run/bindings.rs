@@ -62,6 +62,28 @@ impl Bindings {
         Ok(())
     }
 
+    /// Like [`write`](Self::write), with no copy: `fill` writes the bytes of an input of this `shape`
+    /// straight to the pinned memory that is uploaded. They start as what was there before.
+    pub fn fill(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        let (index, _current) = (self.0.engine.find(name, true)?, self.0.engine.device().enter()?);
+        self.0.finish()?;
+        self.set_shape(name, shape)?;
+        let Tensors { engine, slots, .. } = &mut *self.0;
+        let (port, slot) = (&engine.0.ports[index], &mut slots[index]);
+        (slot.storage.buffer, slot.storage.owned) = (None, None);
+        let write = |bytes: &mut [u8]| {
+            fill(bytes);
+            normalise(port.info.data_type(), bytes);
+        };
+        // SAFETY: the run is over.
+        unsafe { slot.stage(port, engine.device(), write) }
+    }
+
     /// Gives the input or output `name` a buffer, in place of any that it had.
     ///
     /// An input's shape follows from the buffer's length, unless [`set_shape`](Self::set_shape) is

@@ -216,6 +216,17 @@ impl Context {
         self.launcher.allows_nan = allow;
     }
 
+    /// What [`allow_nan`](Self::allow_nan) is set to.
+    pub fn allows_nan(&self) -> bool {
+        self.launcher.allows_nan
+    }
+
+    /// Hands the kernels that TensorRT-RTX has compiled so far to the engine's later contexts, and to
+    /// its plan's file of kernels. Dropping the context does so too, but a service is seldom dropped.
+    pub fn save_kernels(&mut self) {
+        self.launcher.executions.save_kernels();
+    }
+
     /// The stream that runs go to. Work that you put there is ordered with the engine's.
     pub fn stream(&self) -> &Stream {
         &self.launcher.streams.front
@@ -228,8 +239,10 @@ impl Context {
         if stream.device() != device {
             return invalid("set_stream", format!("the stream is not on {device:?}"));
         }
-        let (_current, streams) = (device.enter()?, &mut self.launcher.streams);
+        let (_current, Launcher { streams, executions, .. }) =
+            (device.enter()?, &mut self.launcher);
         streams.order(streams.front.get(), stream.get())?;
+        executions.scratch.iter().for_each(|scratch| scratch.follow(&streams.front, &stream));
         streams.front = stream;
         Ok(())
     }

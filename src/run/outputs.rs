@@ -16,7 +16,7 @@ pub struct Outputs<'a> {
 }
 
 impl<'a> Outputs<'a> {
-    fn bytes(&self, index: usize) -> Result<&'a [u8]> {
+    fn bytes_at(&self, index: usize) -> Result<&'a [u8]> {
         self.slots[index]
             .kept()
             .ok_or_else(|| self.engine.0.ports[index].error(TensorFault::Elsewhere))
@@ -26,9 +26,14 @@ impl<'a> Outputs<'a> {
     pub fn get<T: Element>(&self, name: &str) -> Result<&'a [T]> {
         let index = self.engine.find(name, false)?;
         self.engine.0.ports[index].check_type(T::TYPE)?;
-        let bytes = self.bytes(index)?;
+        let bytes = self.bytes_at(index)?;
         // Pinned memory is aligned for every type, and its booleans were normalised.
         Ok(if bytes.is_empty() { &[] } else { bytemuck::checked::cast_slice(bytes) })
+    }
+
+    /// The same as bytes, whatever the type.
+    pub fn bytes(&self, name: &str) -> Result<&'a [u8]> {
+        self.bytes_at(self.engine.find(name, false)?)
     }
 
     /// The shape that the output `name` had in this run, wherever it was written.
@@ -40,7 +45,7 @@ impl<'a> Outputs<'a> {
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let index = self.engine.find(name, false)?;
         let data_type = self.engine.0.ports[index].info.data_type();
-        Ok(Tensor::from_bytes(data_type, &*self.slots[index].shape, self.bytes(index)?)?)
+        Ok(Tensor::from_bytes(data_type, &*self.slots[index].shape, self.bytes_at(index)?)?)
     }
 
     /// A copy of each output that came to the host and to no buffer of yours, in the engine's order.

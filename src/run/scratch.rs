@@ -72,6 +72,14 @@ impl Scratch {
         self.0.memory.clone()
     }
 
+    /// Lets go of the stream `earlier`, all of whose work `later` now waits for.
+    pub(super) fn follow(&self, earlier: &Stream, later: &Stream) {
+        let mut turn = self.take_turn();
+        if turn.as_ref().is_some_and(|last| last.get() == earlier.get()) {
+            *turn = Some(later.clone());
+        }
+    }
+
     /// Keeps others from launching until the result is dropped. That is the stream which the new run
     /// has to follow, and is to be replaced with its own.
     pub(super) fn take_turn(&self) -> MutexGuard<'_, Option<Stream>> {

@@ -71,16 +71,20 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// Copies an input from the host to the slot's own memory.
+    /// Has `write` put an input into the slot's own memory on the host.
     ///
     /// # Safety
-    /// `given` holds the bytes of the slot's shape, and no run is in flight.
-    pub unsafe fn stage(&mut self, port: &Port, device: Device, given: *const u8) -> Result<()> {
+    /// No run is in flight.
+    pub unsafe fn stage(
+        &mut self,
+        port: &Port,
+        device: Device,
+        write: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
         let bytes = port.bytes(&self.shape);
         self.storage.filled = None;
         let staged = &mut self.storage.staging.host(device, bytes)?.bytes_mut()[..bytes];
-        // SAFETY: the caller vouches for it, and cannot hold this slot's memory.
-        copy::copy(staged, unsafe { std::slice::from_raw_parts(given, bytes) });
+        write(staged);
         self.values.clear();
         if port.is_shape_tensor && port.info.data_type() == DataType::I64 {
             self.values.extend(staged.as_chunks().0.iter().map(|&it| i64::from_ne_bytes(it)));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::slot::{Route, Slot};
 use crate::engine::Engine;
 use crate::error::{Result, TensorFault};
-use crate::gpu::{Buffer, Event, Input, Layout, Place, Stream};
+use crate::gpu::{Buffer, Event, Input, Layout, Place, Stream, copy};
 
 pub(super) struct Tensors {
     pub slots: Vec<Slot>,
@@ -88,8 +88,12 @@ impl Tensors {
         };
         (slot.shape, slot.has_shape) = (shape, true);
         slot.storage.buffer = host.is_none().then_some(buffer);
-        // SAFETY: the input is borrowed, and fits the shape.
-        host.map_or(Ok(()), |start| unsafe { slot.stage(port, self.engine.device(), start) })
+        let Some(start) = host else { return Ok(()) };
+        // SAFETY: the input is borrowed and fits the shape, so it cannot be the slot's own memory.
+        unsafe {
+            let write = |to: &mut [u8]| copy::copy(to, std::slice::from_raw_parts(start, to.len()));
+            slot.stage(port, self.engine.device(), write)
+        }
     }
 
     /// Reads the buffers that their owner has had meanwhile, and checks that each input has data.

@@ -7,7 +7,7 @@ use nvinfer_model::Tensor;
 
 use super::workers::{Lease, Pending, Workers};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::run::Context;
 
 /// A fixed number of contexts, each of which serves one caller at a time. It is `Send + Sync`.
@@ -52,6 +52,16 @@ impl Pool {
         all.iter_mut().for_each(|context| context.allow_nan(allow));
     }
 
+    /// Lets this many runs and spawned closures be queued. The default is 1024. Later ones wait for
+    /// room, or [are refused](Pending::fail_if_full).
+    pub fn set_queue_capacity(&mut self, capacity: usize) -> Result<()> {
+        if capacity == 0 {
+            return invalid("set_queue_capacity", "it must be at least 1");
+        }
+        self.workers.set_capacity(capacity);
+        Ok(())
+    }
+
     /// The number of contexts.
     pub fn size(&self) -> usize {
         self.workers.len()
@@ -68,7 +78,7 @@ impl Pool {
         self.workers.try_lease().map(PooledContext)
     }
 
-    /// Queues a run, and gives a future for a copy of its outputs. The queue has no limit.
+    /// Queues a run, and gives a future for a copy of its outputs.
     pub fn run(
         &self,
         inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>,

@@ -5,20 +5,21 @@ use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
+use async_lock::{Semaphore, SemaphoreGuardArc};
 use futures_channel::oneshot;
 
-/// What a main thread has, so that work which runs there runs here too.
-const STACK_BYTES: usize = 8 << 20;
+use crate::error::Error;
 
 /// It gives the item back before it answers, so that whoever it wakes finds that free.
 type Job<T> = Box<dyn FnOnce(Lease<T>) + Send>;
 
 enum Claim<T> {
-    Job(Job<T>),
+    /// With its place in the queue.
+    Job(Job<T>, SemaphoreGuardArc),
     /// A waiting thread's number.
     Ticket(u64),
 }
@@ -72,7 +73,10 @@ impl<T> Shared<T> {
 
     /// Once closed, a worker leaves if no item is free: those that hold one finish the queue.
     fn work(&self) {
-        while let Some((Claim::Job(job), lease)) = self.serve(|it| matches!(it, Claim::Job(_))) {
+        while let Some((Claim::Job(job, place), lease)) =
+            self.serve(|it| matches!(it, Claim::Job(..)))
+        {
+            drop(place);
             // What is left to panic is the drop of work or of an answer that nobody awaits.
             let _ = catch_unwind(AssertUnwindSafe(|| job(lease)));
         }
@@ -82,6 +86,8 @@ impl<T> Shared<T> {
 pub(super) struct Workers<T> {
     shared: Arc<Shared<T>>,
     threads: Vec<JoinHandle<()>>,
+    /// A place for each job that may be queued.
+    room: Arc<Semaphore>,
 }
 
 impl<T: Send + 'static> Workers<T> {
@@ -89,11 +95,11 @@ impl<T: Send + 'static> Workers<T> {
         let count = items.len();
         let state = State { idle: items, claims: VecDeque::new(), tickets: 0, closed: false };
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
-        let mut this = Workers { shared, threads: Vec::new() };
+        let room = Arc::new(Semaphore::new(super::DEFAULT_CAPACITY));
+        let mut this = Workers { shared, threads: Vec::new(), room };
         for _ in 0..count {
-            let builder = thread::Builder::new().name("nvinfer-pool".into());
             let shared = this.shared.clone();
-            this.threads.push(builder.stack_size(STACK_BYTES).spawn(move || shared.work())?);
+            this.threads.push(super::spawn("nvinfer-pool", move || shared.work())?);
         }
         Ok(this)
     }
@@ -120,6 +126,10 @@ impl<T: Send + 'static> Workers<T> {
         })
     }
 
+    pub fn set_capacity(&mut self, jobs: usize) {
+        self.room = Arc::new(Semaphore::new(jobs));
+    }
+
     pub fn spawn<R: Send + 'static>(
         &self,
         work: impl FnOnce(&mut T) -> R + Send + 'static,
@@ -133,8 +143,19 @@ impl<T: Send + 'static> Workers<T> {
                 let _ = answer.send(result);
             }
         });
-        self.shared.change(|state| state.claims.push_back(Claim::Job(job)));
-        Pending(receiver)
+        if let Some(place) = self.room.try_acquire_arc() {
+            self.shared.change(|state| state.claims.push_back(Claim::Job(job, place)));
+            return Pending { entering: None, receiver };
+        }
+        let (shared, room) = (self.shared.clone(), self.room.clone());
+        let entering = async move {
+            let claim = Claim::Job(job, room.acquire_arc().await);
+            // The workers of a pool that was dropped meanwhile may have left.
+            if shared.change(|state| (state.claims.push_back(claim), state.closed).1) {
+                shared.work();
+            }
+        };
+        Pending { entering: Some(Mutex::new(Box::pin(entering))), receiver }
     }
 }
 
@@ -177,16 +198,32 @@ impl<T> Drop for Lease<'_, T> {
 
 /// The future result of work that a [`Pool`](crate::Pool) has queued. It needs no particular executor.
 ///
-/// The work goes ahead whether or not this is polled. Dropping this cancels work that has not begun,
-/// and lets the rest finish unseen. If the work panics, so does the task that awaits it.
+/// Queued work goes ahead whether or not this is polled. If the queue was full, the work enters it
+/// when this is polled and there is room. Dropping this cancels work that has not begun, and lets the
+/// rest finish unseen. If the work panics, so does the task that awaits it.
 #[must_use = "dropping it cancels the work"]
-pub struct Pending<T>(oneshot::Receiver<thread::Result<T>>);
+pub struct Pending<T> {
+    /// Queues the work. The mutex only makes this `Sync`.
+    entering: Option<Mutex<Pin<Box<dyn Future<Output = ()> + Send>>>>,
+    receiver: oneshot::Receiver<thread::Result<T>>,
+}
+
+impl<T> Pending<T> {
+    /// Gives the work up with [`Error::Overloaded`] if it found the queue full.
+    pub fn fail_if_full(self) -> Result<Self, Error> {
+        if self.entering.is_some() { Err(Error::Overloaded) } else { Ok(self) }
+    }
+}
 
 impl<T> Future for Pending<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<T> {
-        Pin::new(&mut self.0).poll(task).map(|answer| {
+        if let Some(entering) = &mut self.entering {
+            ready!(entering.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll(task));
+            self.entering = None;
+        }
+        Pin::new(&mut self.receiver).poll(task).map(|answer| {
             let answer = answer.expect("the pool is gone, and all of its contexts were forgotten");
             answer.unwrap_or_else(|panic| resume_unwind(panic))
         })

@@ -13,6 +13,7 @@ mod fp32;
 mod fusions;
 mod imports;
 mod int8;
+mod layers;
 mod network;
 mod plans;
 mod plugin_libraries;
@@ -37,6 +38,7 @@ fn main() {
         fusions::trials(),
         imports::trials(),
         int8::trials(),
+        layers::trials(),
         network::trials(),
         plans::trials(),
         plugin_libraries::trials(),

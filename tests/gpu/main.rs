@@ -1,5 +1,6 @@
 //! Tests that run engines. Without a GPU, each is reported as skipped.
 
+mod batcher;
 mod buffers;
 mod check;
 #[path = "../common/mod.rs"]
@@ -30,6 +31,7 @@ static ALLOCATOR: nvinfer_testkit::allocations::Counting = nvinfer_testkit::allo
 fn main() {
     common::logs::install();
     let areas = [
+        batcher::trials(),
         buffers::trials(),
         check::trials(),
         corpus::trials(),

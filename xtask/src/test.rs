@@ -15,7 +15,7 @@ const REQUIREMENTS: &str = include_str!("test-requirements.txt");
 
 const MINILM: &str = "import os, shutil, sys, huggingface_hub as hub
 part = sys.argv[1] + '.part'
-shutil.copyfile(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'), part)
+shutil.copyfile(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', sys.argv[2]), part)
 os.rename(part, sys.argv[1])";
 
 /// Run all tests and doctests, after fetching TensorRT, the demo's files and Python's oracles.
@@ -55,11 +55,16 @@ pub fn prepared() -> Result<Command> {
     tests.env("NVINFER_TEST_PYTHON", &python);
     if env::var_os("NVINFER_TEST_ASSETS").is_none_or(|value| value.is_empty()) {
         trt(&["demo", "--download-only"])?;
-        let minilm = home.join("demo/minilm.onnx");
-        if !minilm.exists()
-            && execute(Command::new(&python).args(["-c", MINILM]).arg(minilm)).is_err()
+        for (name, source) in
+            [("minilm.onnx", "onnx/model.onnx"), ("minilm-tokenizer.json", "tokenizer.json")]
         {
-            println!("MiniLM could not be downloaded, so its tests will be skipped");
+            let file = home.join("demo").join(name);
+            if !file.exists()
+                && execute(Command::new(&python).args(["-c", MINILM]).arg(file).arg(source))
+                    .is_err()
+            {
+                println!("{name} could not be downloaded, so its tests will be skipped");
+            }
         }
         tests.env("NVINFER_TEST_ASSETS", home.join("demo"));
     }

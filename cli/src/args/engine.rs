@@ -142,7 +142,7 @@ impl EngineArgs {
         }
         for input in network.model().map(Model::inputs).unwrap_or_default() {
             let given = data.iter().find(|(name, _)| name == input.name());
-            let open = input.fixed_shape().is_none() && !self.tuning.has_shapes(input.name());
+            let open = input.fixed_shape().is_none() && !self.tuning.has_shapes(&input);
             if let Some((name, tensor)) = given.filter(|_| open) {
                 let [mut min, mut max] = [(); 2].map(|()| tensor.shape().to_vec());
                 if let (Some(batch), false) = (max_batch, min.is_empty()) {

@@ -83,7 +83,7 @@ impl MeasureArgs {
             examples.push((name.clone(), Tensor::new(&**shape, vec![0u8; elements])?));
         }
         if let Subject::Network(_) = subject
-            && !inputs.iter().any(|input| args.tuning.has_shapes(input.name()))
+            && !inputs.iter().any(|input| args.tuning.has_shapes(input))
         {
             // A model that has the right batch is built as it is: not every one can be made dynamic.
             let own = inputs.first().and_then(|input| input.shape()?.first()?.fixed());

@@ -1,17 +1,20 @@
-//! The flags for shape tensors, and for several optimisation profiles.
+//! The flags for named axes, shape tensors and several optimisation profiles.
 
 use std::str::FromStr;
 
 use anyhow::Result;
 use clap::Args;
-use nvinfer::{Builder, OptimizationProfile};
+use nvinfer::{Builder, Dim, OptimizationProfile, TensorInfo};
 
 use super::values;
 use crate::failure::usage;
 
-/// The flags for shape tensors, and for several optimisation profiles.
+/// The flags for named axes, shape tensors and several optimisation profiles.
 #[derive(Args)]
 pub struct ProfileFlags {
+    /// The lengths of a named axis, in each input that has it: sequence=1..64..256 (repeatable)
+    #[arg(long, value_name = "NAME=MIN..OPT..MAX")]
+    axis: Vec<NamedRange>,
     /// The values of an input that shapes are computed from: size:1x1..32x32..64x64 (repeatable)
     #[arg(long, value_name = "NAME:MIN..OPT..MAX")]
     shape_values: Vec<NamedRange>,
@@ -23,6 +26,15 @@ pub struct ProfileFlags {
 impl ProfileFlags {
     /// Sets these options on `builder`.
     pub fn apply(&self, mut builder: Builder) -> Result<Builder> {
+        check_distinct("axis", &self.axis)?;
+        for NamedRange { name, cases } in &self.axis {
+            let length =
+                |case: &Vec<i64>| usize::try_from(<[i64; 1]>::try_from(&case[..]).ok()?[0]).ok();
+            let [Some(min), Some(opt), Some(max)] = cases.each_ref().map(length) else {
+                return usage(format!("--axis takes lengths, as in {name}=1..64..256"));
+            };
+            builder = builder.axis(name, min, opt, max);
+        }
         check_distinct("shape-values", &self.shape_values)?;
         for NamedRange { name, cases: [min, opt, max] } in self.shape_values.iter().cloned() {
             builder = builder.shape_values(name, min, opt, max);
@@ -53,9 +65,16 @@ impl ProfileFlags {
         }
     }
 
-    /// Whether a profile has a range for the input `name`.
-    pub fn names(&self, name: &str) -> bool {
-        self.optimization_profile.iter().flat_map(|it| &it.0).any(|range| range.name == name)
+    /// Whether a profile has a range for `input`, or one of its axes has.
+    pub fn cover(&self, input: &TensorInfo) -> bool {
+        let has =
+            |axis: &NamedRange| input.shape().unwrap_or_default().contains(&Dim::from(&*axis.name));
+        self.axis.iter().any(has)
+            || self
+                .optimization_profile
+                .iter()
+                .flat_map(|it| &it.0)
+                .any(|range| range.name == input.name())
     }
 }
 

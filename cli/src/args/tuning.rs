@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use nvinfer::{Builder, ByteSize};
+use nvinfer::{Builder, ByteSize, TensorInfo};
 
 use super::deploy::DeployFlags;
 use super::profiles::ProfileFlags;
@@ -86,10 +86,10 @@ impl TuningFlags {
         Ok(self.deploy.apply(builder))
     }
 
-    /// Whether the flags give shapes for the input `name`.
-    pub fn has_shapes(&self, name: &str) -> bool {
-        self.opt_shape.iter().chain(&self.max_shape).any(|given| given.name == name)
-            || self.profiles.names(name)
+    /// Whether the flags give shapes for `input`.
+    pub fn has_shapes(&self, input: &TensorInfo) -> bool {
+        self.opt_shape.iter().chain(&self.max_shape).any(|given| given.name == input.name())
+            || self.profiles.cover(input)
     }
 
     fn ranges(&self) -> Result<BTreeMap<&str, Range<'_>>> {

@@ -103,7 +103,7 @@ impl Run {
             if let Some((batch, most)) = shape.first().zip(max_batch) {
                 ensure!(*batch <= most, "{name:?} has a batch of {batch}, over --max-batch {most}");
             }
-            let free_batch = max_batch.is_some() || self.engine.tuning.has_shapes(name);
+            let free_batch = max_batch.is_some() || self.engine.tuning.has_shapes(input);
             let fits = |(dim, &size): (&Dim, &usize)| dim.fixed().is_none_or(|dim| dim == size);
             let spelled = shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
             ensure!(

@@ -54,7 +54,7 @@ fn tritons_own_schema_reads_the_repository() -> Outcome {
         .succeeds();
     let tensor =
         |name| json!([{"name": name, "data_type": "TYPE_INT32", "dims": ["1"], "reshape": {}}]);
-    let expected = json!({"platform": "tensorrt_plan", "max_batch_size": 8, "input": tensor(odd), "output": tensor("y")});
+    let expected = json!({"platform": "tensorrt_plan", "max_batch_size": 8, "dynamic_batching": {}, "input": tensor(odd), "output": tensor("y")});
     assert_eq!(config(&folder, "ids")?, expected);
     assert_eq!(fs::read(folder.path("ids/1/model.plan"))?, fs::read(folder.path("same.engine"))?);
     Ok(())

@@ -34,6 +34,7 @@ pub struct Lowering {
     target: Target,
     plugins: BTreeSet<String>,
     keeps_weights: bool,
+    least_opset: i64,
     /// The `Concat` nodes that become sums.
     summed: BTreeSet<String>,
     /// By input, the lengths that are the same in every run.
@@ -43,7 +44,7 @@ pub struct Lowering {
 impl From<Target> for Lowering {
     fn from(target: Target) -> Self {
         let (plugins, summed, lengths) = Default::default();
-        Self { target, plugins, keeps_weights: false, summed, lengths }
+        Self { target, plugins, keeps_weights: false, least_opset: 0, summed, lengths }
     }
 }
 
@@ -78,6 +79,11 @@ impl Lowering {
     ) -> Self {
         self.lengths.insert(input.to_owned(), lengths.into_iter().collect());
         self
+    }
+
+    /// Raises the result's opset to this one.
+    pub(crate) fn least_opset(self, least_opset: i64) -> Self {
+        Self { least_opset, ..self }
     }
 
     /// `inputs` with the promised lengths, if that fixes any dynamic axis.
@@ -190,6 +196,7 @@ fn lower(
         opset if has_new_types && target.has(Support::NEW_TYPES) => opset,
         opset => opset.min(target.newest_opset()),
     };
+    let opset = opset.max(settings.least_opset);
     let source = std::mem::take(&mut proto.graph);
     let walk = Walk::new(settings, &source, &proto.functions, [from, opset]);
     let (graph, notes) = walk.run(source)?;

@@ -6,6 +6,7 @@ pub(crate) mod editor;
 mod fp16;
 mod int8;
 pub(crate) mod interface;
+mod join;
 mod opset;
 pub(crate) mod order;
 mod reductions;

@@ -6,6 +6,7 @@ mod files;
 mod half;
 mod int8;
 mod interface;
+mod join;
 mod lowering;
 mod npy;
 mod passes;
@@ -26,6 +27,7 @@ fn main() {
         half::all,
         int8::all,
         interface::all,
+        join::all,
         lowering::all,
         npy::all,
         passes::all,

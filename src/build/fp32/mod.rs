@@ -4,7 +4,6 @@ mod constraints;
 mod fix;
 mod search;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
@@ -88,25 +87,19 @@ impl Fp32Overrides {
     }
 }
 
-impl Builder {
-    /// These options with each pin as the name of one of the source's layers, which a key can hold.
-    pub(crate) fn resolved(&self, source: Kind) -> Result<Cow<'_, Builder>> {
-        let overrides = &self.options.fp32;
-        if !overrides.any() && !overrides.no_tf32 {
-            return Ok(Cow::Borrowed(self));
+/// Replaces the closures that choose layers by the names that they choose.
+pub(super) fn resolve(options: &mut Options, source: Kind) -> Result<()> {
+    let overrides = &mut options.fp32;
+    options.tf32 &= !overrides.no_tf32;
+    match source {
+        Kind::Model(model) if overrides.any() => overrides.names = pinned_layers(overrides, model)?,
+        _ if !overrides.closures.is_empty() || overrides.samples.is_some() => {
+            return invalid(PINS, "with no model, layers can be pinned only by name");
         }
-        let names = match source {
-            Kind::Model(model) => pinned_layers(overrides, model)?,
-            _ if !overrides.closures.is_empty() || overrides.samples.is_some() => {
-                return invalid(PINS, "with no model, layers can be pinned only by name");
-            }
-            _ => overrides.names.clone(),
-        };
-        let mut resolved = self.clone();
-        resolved.options.tf32 &= !overrides.no_tf32;
-        resolved.options.fp32 = Fp32Overrides { names, closures: Vec::new(), ..overrides.clone() };
-        Ok(Cow::Owned(resolved))
+        _ => {}
     }
+    overrides.closures.clear();
+    Ok(())
 }
 
 fn pinned_layers(overrides: &Fp32Overrides, model: &Model) -> Result<BTreeSet<String>> {

@@ -134,7 +134,7 @@ impl Builder {
         }
         let mut calibration = calibration.clone();
         let written = Arc::clone(calibration.written.insert(Arc::default()));
-        let settings = self.resolved(source)?.into_owned().precision(Precision::Int8(calibration));
+        let settings = self.resolved(source)?.precision(Precision::Int8(calibration));
         let trt = self.start()?;
         implicit::require_calibrator(trt)?;
         compile::compile(&settings, trt, Some(self.gpu()?), source)?;

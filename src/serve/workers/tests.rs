@@ -99,3 +99,18 @@ fn many_threads_and_jobs_lose_no_turn() {
     let leases = [(); 3].map(|()| workers.lease());
     assert_eq!(leases.iter().map(|log| log.len()).sum::<usize>(), 1600);
 }
+
+#[test]
+fn a_job_waits_for_room_or_is_refused_and_outlasts_its_pool() {
+    let mut workers = logs(1);
+    workers.set_capacity(1);
+    let held = workers.lease();
+    let [first, second, third, fourth] =
+        [1, 2, 3, 4].map(|number| workers.spawn(move |log| (log.push(number), log.clone()).1));
+    assert_eq!(workers.shared.lock().claims.len(), 1);
+    assert!(matches!(third.fail_if_full(), Err(Error::Overloaded)));
+    drop(held);
+    assert_eq!(block_on(second), [1, 2]);
+    drop(workers);
+    assert_eq!([first.fail_if_full().unwrap(), fourth].map(block_on), [vec![1], vec![1, 2, 4]]);
+}

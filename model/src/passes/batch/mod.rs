@@ -44,6 +44,37 @@ impl Model {
         Ok(())
     }
 
+    /// Shows that no sample of a batch affects another, or names the node where one may. Each input
+    /// and output must have the batch as its first axis.
+    pub fn check_samples_apart(&self) -> Result<()> {
+        // No constant of a model that is dynamic throughout is mistaken for this batch size.
+        const UNUSED_SIZE: i64 = 1_000_003;
+        let inputs = self.inputs();
+        let batch = leading_axis(&inputs).map(Dim::fixed);
+        let differs =
+            |it: &&TensorInfo| leading_axis(std::slice::from_ref(it)).map(Dim::fixed) != batch;
+        if let Some(input) = inputs.iter().find(differs) {
+            let reason = format!("does not start with the batch: it is {input}");
+            return Err(Error::Input { name: input.name().to_owned(), reason });
+        }
+        let size = match fixed_batch_size(&inputs)? {
+            Some(size) => size,
+            None => {
+                let sizes = self.clone().edit(|proto| Ok(probe::sizes_inside(&mut proto.graph)))?;
+                if sizes.into_iter().any(|size| self.batched(size).is_ok()) {
+                    return Ok(());
+                }
+                UNUSED_SIZE
+            }
+        };
+        self.batched(size).map(drop).map_err(|error| match error {
+            Error::Node { node, operation, reason, .. } => {
+                Error::Node { action: "keep the samples apart", node, operation, reason }
+            }
+            error => error,
+        })
+    }
+
     /// Tries the graph as it is, whose shapes then still follow its inputs. If that fails, it tries
     /// again with functions inlined and with all that is known at the old size folded.
     fn batched(&self, size: i64) -> Result<Model> {
