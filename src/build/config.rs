@@ -13,7 +13,7 @@ use crate::files;
 use crate::gpu::Device;
 use crate::plan::StoredTensor;
 use crate::shape::OptimizationProfile;
-use crate::trt::{Symptom, accepted, attempt};
+use crate::trt::{Symptom, accepted, attempt, obeyed};
 
 /// The fields drop in this order, each before what it borrows.
 pub(super) struct Config<'a> {
@@ -35,7 +35,7 @@ impl<'a> Config<'a> {
         let config =
             unsafe { Owned::new(trt, trt.IBuilder_createBuilderConfig(network.builder())?)? };
         let mut this = Config { config, timing_file: None, network };
-        this.set_options(&settings.options, device, fp16)?;
+        obeyed(|| this.set_options(&settings.options, device, fp16))?;
         this.set_shapes(&settings.options, inputs)?;
         if let Some(path) = &settings.timing_cache {
             this.load_timings(path)?;
@@ -53,18 +53,24 @@ impl<'a> Config<'a> {
         self.config.as_ptr()
     }
 
+    pub fn set_flag(&self, flag: &str) -> Result<()> {
+        let trt = self.network.trt.sys();
+        // SAFETY: the configuration is live, and the value is this version's.
+        obeyed(|| unsafe { Ok(trt.IBuilderConfig_setFlag(self.as_ptr(), trt.value(flag)?)?) })
+    }
+
     fn set_options(&self, options: &Options, device: Option<Device>, fp16: bool) -> Result<()> {
         let (trt, config) = (self.network.trt.sys(), self.as_ptr());
         // SAFETY: the configuration is live, and each value is this version's.
         unsafe {
             if fp16 && self.network.takes_flags() {
-                trt.IBuilderConfig_setFlag(config, trt.value("BuilderFlag::kFP16")?)?;
+                self.set_flag("BuilderFlag::kFP16")?;
             }
             if !options.tf32 {
                 trt.IBuilderConfig_clearFlag(config, trt.value("BuilderFlag::kTF32")?)?;
             }
             if options.debug_sync {
-                trt.IBuilderConfig_setFlag(config, trt.value("BuilderFlag::kDEBUG")?)?;
+                self.set_flag("BuilderFlag::kDEBUG")?;
             }
             if let Some(count) = options.timing_iterations {
                 trt.IBuilderConfig_setAvgTimingIterations(config, count as i32)?;

@@ -46,6 +46,9 @@ pub(super) fn configure(
     network: &BuildNetwork,
     config: &Config,
 ) -> Result<Vec<Placement>> {
+    if dla.gpu_fallback {
+        config.set_flag("BuilderFlag::kGPU_FALLBACK")?;
+    }
     let (trt, config) = (network.trt.sys(), config.as_ptr());
     // SAFETY: the builder, the configuration and the network are live; each value is this
     // version's; and the network owns its layers.
@@ -53,9 +56,6 @@ pub(super) fn configure(
         let core = checked_core(dla.core, trt.IBuilder_getNbDLACores(network.builder())?)?;
         trt.IBuilderConfig_setDefaultDeviceType(config, trt.value("DeviceType::kDLA")?)?;
         trt.IBuilderConfig_setDLACore(config, core)?;
-        if dla.gpu_fallback {
-            trt.IBuilderConfig_setFlag(config, trt.value("BuilderFlag::kGPU_FALLBACK")?)?;
-        }
         let place = |(layer, _): (*mut ILayer, _)| {
             let on_dla = trt.IBuilderConfig_canRunOnDLA(config, layer)?;
             Ok(Placement {

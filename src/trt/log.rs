@@ -76,6 +76,18 @@ pub(crate) fn attempt<T>(action: &'static str, calls: impl FnOnce() -> Result<T>
     Err(Error::TensorRt { action, messages: errors })
 }
 
+/// Runs `setters` that return nothing, and so can refuse a value only by logging an error.
+#[cfg(feature = "model")]
+pub(crate) fn obeyed(setters: impl FnOnce() -> Result<()>) -> Result<()> {
+    match sys::watch_this_thread(setters) {
+        (Ok(()), logged) if logged.errors.is_empty() => Ok(()),
+        (Ok(()) | Err(Error::TensorRt { action: UNKNOWN_ACTION, .. }), logged) => {
+            Err(Error::TensorRt { action: UNKNOWN_ACTION, messages: logged.errors })
+        }
+        (error, _) => error,
+    }
+}
+
 /// Turns TensorRT's `false` into an error for [`attempt`] to complete.
 pub(crate) fn accepted(answer: bool) -> Result<()> {
     if answer { Ok(()) } else { Err(sys::Error::Refused.into()) }
@@ -86,6 +98,7 @@ mod tests {
     use super::*;
 
     /// Each line is the symptoms that a message shows, its version and the message, with tabs between.
+    /// Where the version says `text`, the words were read in the library and not provoked.
     const RECORDED: &str = include_str!("../../tests/data/tensorrt-messages.txt");
 
     #[test]

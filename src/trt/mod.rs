@@ -11,6 +11,8 @@ pub use capabilities::Capabilities;
 use nvinfer_sys::{Library, Version};
 pub(crate) use types::{data_type, type_code};
 
+#[cfg(feature = "model")]
+pub(crate) use self::log::obeyed;
 pub(crate) use self::log::{Symptom, accepted, attempt};
 use crate::error::Result;
 

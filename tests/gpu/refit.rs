@@ -165,6 +165,11 @@ fn refit_and_run_a_version_compatible_plan() -> Outcome {
         return skip("TensorRT from 8.6 on, with its lean runtime");
     }
     let (first, second) = (layered(RECIPE), layered(OTHER));
+    if trt.version().major == 8 {
+        // It says so only in its log, and would build a plan that is not version-compatible.
+        assert_error(builder.build_plan(&first), &["kVERSION_COMPATIBLE can not be set"]);
+        return Ok(());
+    }
     let plan = builder.build_plan(&first)?;
     assert_computes(&mut builder.refit(&plan, &second)?.into_engine()?.context()?, &second)?;
     let foreign = Plan::from_bytes(plan.as_bytes())?;

@@ -66,10 +66,8 @@ pub(in crate::build) fn configure(
             _ => Ok(()),
         };
     }
-    // SAFETY: the configuration is live, and the flag is this version's.
-    let set = |flag| unsafe { Ok(trt.IBuilderConfig_setFlag(config.as_ptr(), trt.value(flag)?)?) };
     if matches!(options.precision, Precision::Bf16) {
-        set("BuilderFlag::kBF16")?;
+        config.set_flag("BuilderFlag::kBF16")?;
     }
     // In a model, pins are among the kept nodes. Elsewhere they name TensorRT's layers.
     let pins = Some(&options.fp32.names).filter(|names| prepared.is_none() && !names.is_empty());

@@ -67,7 +67,7 @@ pub(in crate::build) fn configure(
                 let gpu = device.map_or("this GPU", |device| device.name());
                 return invalid("precision", format!("{gpu} has no INT8 arithmetic; use fp16"));
             }
-            trt.IBuilderConfig_setFlag(config.as_ptr(), trt.value(flag)?)?;
+            config.set_flag(flag)?;
         }
     }
     let Some(calibration) = calibration else { return Ok(()) };
