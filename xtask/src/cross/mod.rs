@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use toolchain::Toolchain;
 
-use crate::shell::{output, target_dir};
+use crate::shell::{self, output, target_dir};
 
 /// Build trt and the examples for JetPack 4.6 to 7, into target/jetson. Needs micromamba or conda.
 #[derive(clap::Args)]
@@ -26,11 +26,17 @@ pub struct Arguments {
     /// Then run the programs and the CPU tests under qemu-aarch64
     #[arg(long)]
     test: bool,
+    /// Only check that the libraries and trt compile
+    #[arg(long, conflicts_with = "test")]
+    check: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let target = target_dir()?;
     let toolchain = Toolchain::new(&target.join("cross"), arguments.conda_rust)?;
+    if arguments.check {
+        return shell::run(&mut toolchain.cargo("check", &arguments.profile));
+    }
     let mut build = toolchain.cargo("build", &arguments.profile);
     let built = executables(build.args(["--bins", "--examples", "--test", "gpu"]))?;
 
