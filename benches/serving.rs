@@ -49,10 +49,30 @@ impl Service {
 
 fn main() {
     let Some((trt, _)) = common::machine() else { return };
-    match env::var_os("NVINFER_BENCH_START") {
-        Some(plan) => drop(start(trt, plan.as_ref()).unwrap()),
-        None => common::part("serving", || serving(trt)),
+    match &Vec::from_iter(env::args())[1..] {
+        [job, plan] if job == "--first-answer" => {
+            let mut context = trt.open_engine(plan).unwrap().context().unwrap();
+            context
+                .run(embed::inputs(vec![2000; 64]).unwrap().iter().map(|it| (it.0, &it.1)))
+                .unwrap();
+        }
+        [job, plan] if job == "--batcher-ready" => drop(start(trt, plan.as_ref()).unwrap()),
+        _ => common::part("serving", || serving(trt)),
     }
+}
+
+/// Two processes do `job` with a plan that was just shipped, so that CUDA's own cache starts empty.
+fn two_starts(plan: &Plan, path: &Path, job: &str) -> Outcome {
+    let (cuda_cache, mut process) = (tempfile::tempdir()?, Command::new(env::current_exe()?));
+    plan.save(path)?;
+    process.arg(job).arg(path).env("CUDA_CACHE_PATH", cuda_cache.path());
+    let [first, second] = [(); 2].map(|()| {
+        let began = Instant::now();
+        assert!(process.output().unwrap().status.success());
+        began.elapsed().as_secs_f64()
+    });
+    println!("  {job}: {first:.2} s, and then {second:.2} s: {}", at_least(first / second, 5.));
+    Ok(())
 }
 
 fn start(trt: TensorRt, plan: &Path) -> nvinfer::Result<(Engine, Batcher)> {
@@ -69,14 +89,10 @@ fn serving(trt: TensorRt) -> Outcome {
     let builder = trt.builder().precision(Precision::Fp16);
     let folder = tempfile::tempdir()?;
     let [plan, onnx] = ["minilm.engine", "minilm.onnx"].map(|name| folder.path().join(name));
-    builder.clone().max_batch_size(BATCH).axis(AXIS, 1, 64, 128).build_plan(&model)?.save(&plan)?;
-    let [first, second] = [(); 2].map(|()| {
-        let (began, mut process) = (Instant::now(), Command::new(env::current_exe().unwrap()));
-        assert!(process.env("NVINFER_BENCH_START", &plan).output().unwrap().status.success());
-        began.elapsed().as_secs_f64()
-    });
-    println!("  a process that starts from a plan file: {first:.1} s, and then {second:.1} s");
-    println!("  times as fast: {}", at_least(first / second, 5.));
+    let built = builder.clone().max_batch_size(BATCH).axis(AXIS, 1, 64, 128).build_plan(&model)?;
+    ["--first-answer", "--batcher-ready"]
+        .iter()
+        .try_for_each(|job| two_starts(&built, &plan, job))?;
 
     let (engine, batcher) = start(trt, &plan)?;
     let text = |index: usize| {

@@ -216,11 +216,6 @@ impl Context {
         self.launcher.allows_nan = allow;
     }
 
-    /// What [`allow_nan`](Self::allow_nan) is set to.
-    pub fn allows_nan(&self) -> bool {
-        self.launcher.allows_nan
-    }
-
     /// Hands the kernels that TensorRT-RTX has compiled so far to the engine's later contexts, and to
     /// its plan's file of kernels. Dropping the context does so too, but a service is seldom dropped.
     pub fn save_kernels(&mut self) {

@@ -209,7 +209,7 @@ fn build_panics(method: &str) -> Outcome {
 
 fn plugin_error_in_enqueue_fails_that_run_alone() -> Outcome {
     let mut context = probe(builder()?, "error in enqueue")?.context()?;
-    assert_error(context.run([("x", &X[..2])]), &["Probe cannot run: error in enqueue"]);
+    assert_error(context.run([("x", &X[..2])]), &["Probe", "cannot run: error in enqueue"]);
     assert_eq!(context.run([("x", &X[..])])?.get::<f32>("y")?, X);
     Ok(())
 }

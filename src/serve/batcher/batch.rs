@@ -96,7 +96,7 @@ impl Batch {
                     }
                     own = &cut;
                 }
-                let tensor = match output.refuses_nan && float.is_some_and(|it| it.has_nan(own)) {
+                let tensor = match !layout.allows_nan && float.is_some_and(|it| it.has_nan(own)) {
                     true => Err(TensorFault::Nan.of(&output.name)),
                     false => {
                         Tensor::from_bytes(output.data_type, own_shape, own).map_err(Into::into)

@@ -15,7 +15,6 @@ impl GpuLane {
     /// A lane that has compiled and captured each size. It also tells how the outputs follow them.
     pub fn warm(engine: &Engine, layout: &Layout) -> Result<(Self, Vec<OutputLayout>)> {
         let mut this = GpuLane { context: engine.context()?, bindings: engine.bindings()? };
-        let refuses_nan = !this.context.allows_nan();
         // A NaN is looked for in each request's own rows.
         this.context.allow_nan(true);
         this.context.set_optimization_profile(Some(0))?;
@@ -37,7 +36,6 @@ impl GpuLane {
                     name: output.name().to_owned(),
                     data_type: output.data_type(),
                     padded,
-                    refuses_nan,
                 })
             };
             outputs = engine.outputs().iter().enumerate().map(describe).collect::<Result<_>>()?;

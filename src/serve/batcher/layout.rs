@@ -19,7 +19,6 @@ pub(super) struct OutputLayout {
     pub data_type: DataType,
     /// The axes that have the padded length, and are cut back.
     pub padded: Vec<usize>,
-    pub refuses_nan: bool,
 }
 
 pub(super) struct Layout {
@@ -28,6 +27,7 @@ pub(super) struct Layout {
     /// In rising order, as are the lengths. With no padded axis, the only length is 0.
     pub batch_sizes: Vec<usize>,
     pub lengths: Vec<usize>,
+    pub allows_nan: bool,
 }
 
 /// A request's inputs, in the engine's order.

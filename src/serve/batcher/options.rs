@@ -128,7 +128,7 @@ impl BatcherBuilder {
         self
     }
 
-    /// Lets an answer hold NaN. See [`Context::allow_nan`](crate::Context::allow_nan).
+    /// Lets an answer hold NaN. By default its request fails, in any precision.
     pub fn allow_nan(mut self) -> Self {
         self.allows_nan = true;
         self
@@ -163,7 +163,6 @@ impl BatcherBuilder {
             lanes.push(Box::new(lane));
             layout.outputs = outputs;
         }
-        layout.outputs.iter_mut().for_each(|output| output.refuses_nan &= !self.allows_nan);
         Ok(Batcher { workers: Workers::start(layout, lanes, self.capacity, self.max_wait)? })
     }
 
@@ -227,7 +226,13 @@ impl BatcherBuilder {
             }
             (None, None) => vec![0],
         };
-        Ok(Layout { inputs, outputs: Vec::new(), batch_sizes, lengths })
+        Ok(Layout {
+            inputs,
+            outputs: Vec::new(),
+            batch_sizes,
+            lengths,
+            allows_nan: self.allows_nan,
+        })
     }
 
     fn input(

@@ -57,12 +57,7 @@ impl Lane for CpuLane {
 fn batcher(lanes: usize, capacity: usize, max_wait: Duration) -> (Batcher, Arc<Shared>) {
     let (data_type, shared) = (DataType::F32, Arc::<Shared>::default());
     let range = ShapeRange { min: vec![1; 3], opt: vec![4, 1, 8], max: vec![4, 2, 8] };
-    let output = |name: &str, padded| OutputLayout {
-        name: name.into(),
-        data_type,
-        padded,
-        refuses_nan: true,
-    };
+    let output = |name: &str, padded| OutputLayout { name: name.into(), data_type, padded };
     let layout = Layout {
         inputs: vec![InputLayout {
             name: "x".into(),
@@ -74,6 +69,7 @@ fn batcher(lanes: usize, capacity: usize, max_wait: Duration) -> (Batcher, Arc<S
         outputs: vec![output("y", vec![2]), output("sum", vec![])],
         batch_sizes: vec![1, 2, 4],
         lengths: vec![2, 4, 8],
+        allows_nan: false,
     };
     let lanes =
         (0..lanes).map(|_| Box::new(CpuLane(shared.clone(), vec![], vec![])) as Box<dyn Lane>);
