@@ -102,7 +102,7 @@ pub(in crate::build) fn configure(
         }
     }
     // A rule only guards against what may happen, so it must not stop a build. TensorRT warns then.
-    set(match options.fp32.any() {
+    config.set_flag(match options.fp32.any() {
         true => "BuilderFlag::kOBEY_PRECISION_CONSTRAINTS",
         false => "BuilderFlag::kPREFER_PRECISION_CONSTRAINTS",
     })
