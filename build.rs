@@ -1,5 +1,5 @@
 //! Embeds the committed PTX of each `kernels/NAME.cu` as the C string `NAME`, so that building needs
-//! neither nvcc nor NVRTC. Also hashes the source.
+//! neither nvcc nor NVRTC. Also hashes the source, and prepares the manual for rustdoc.
 
 mod source_hash;
 #[path = "kernels/stamp.rs"]
@@ -25,5 +25,25 @@ fn main() -> Result<(), Box<dyn Error>> {
         constants += &format!("pub const {}: &std::ffi::CStr = c{ptx:?};\n", name.to_uppercase());
     }
     let folder = env::var_os("OUT_DIR").ok_or("cargo sets OUT_DIR")?;
+    fs::write(Path::new(&folder).join("manual.rs"), manual()?)?;
     Ok(fs::write(Path::new(&folder).join("ptx.rs"), constants)?)
+}
+
+/// A module for each page of `docs/`, whose links lead to the other modules' pages.
+fn manual() -> Result<String, Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=docs");
+    let mut pages = Vec::new();
+    for entry in fs::read_dir("docs")? {
+        let path = entry?.path();
+        if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".md")) {
+            pages.push((name.to_owned(), fs::read_to_string(&path)?));
+        }
+    }
+    let module = |(name, text): &(String, String)| {
+        let relink = |text: String, (other, _): &(String, String)| {
+            text.replace(&format!("]({other}.md"), &format!("](../{other}/index.html"))
+        };
+        format!("#[doc = {:?}]\npub mod {name} {{}}\n", pages.iter().fold(text.clone(), relink))
+    };
+    Ok(pages.iter().map(module).collect())
 }

@@ -1,5 +1,5 @@
 //! TensorRT for Rust. It builds with no SDK, loads whichever TensorRT from 8.2 on the machine has,
-//! and gives the same typed options on all of them.
+//! and gives the same typed options on all of them. The [manual](manual/index.html) goes task by task.
 //!
 //! ```no_run
 //! # #[cfg(feature = "model")] {
@@ -73,6 +73,16 @@ pub mod profile;
 pub mod check;
 
 pub mod doctor;
+
+/// The manual. Begin with [`start`](manual::start).
+#[cfg(all(any(doc, doctest), feature = "reference", feature = "vision"))]
+pub mod manual {
+    include!(concat!(env!("OUT_DIR"), "/manual.rs"));
+}
+
+#[cfg(all(doctest, feature = "model"))]
+#[doc = include_str!("../README.md")]
+mod readme {}
 
 #[cfg(all(doctest, feature = "model", feature = "vision"))]
 mod misuse;

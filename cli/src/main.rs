@@ -44,3 +44,23 @@ fn main() -> ExitCode {
         command.run()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manuals_command_lines_parse() {
+        let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+        let pages = pages.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok());
+        let text = String::from_iter(pages).replace("\\\n", "");
+        let lines = text.lines().map(|line| line.trim_start_matches("$ "));
+        let lines = Vec::from_iter(lines.filter(|line| line.starts_with("trt ")));
+        assert!(lines.len() > 20);
+        for line in lines {
+            let words = line.split_whitespace().take_while(|word| *word != "#").map(Into::into);
+            let parsed = Cli::try_parse_from(trtexec::translate(words.collect()).unwrap());
+            assert!(parsed.is_ok(), "{line}: {}", parsed.err().unwrap());
+        }
+    }
+}

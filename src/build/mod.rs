@@ -80,6 +80,32 @@ impl TensorRt {
 
 /// The options for building engines. They mean the same on every TensorRT: each is honoured, or
 /// the build is refused with the reason.
+///
+/// | option | default | meaning |
+/// |---|---|---|
+/// | `precision` | `Fp32` | `Fp16` and `Bf16` set the builder's flag up to TensorRT 10, and convert the model on 11 and RTX. `Int8` takes a calibration. Inputs and outputs keep their types. |
+/// | `keep_fp32`, `keep_fp32_if` | none | Pins layers to FP32, by name or by a closure. |
+/// | `fp16_samples` | made-up inputs | Data that shows which tensors come near FP16's limits. |
+/// | `fp16_safeguards` | on | The search for overflow, and the rules that keep indices, angles and the like in FP32. |
+/// | `with_fix` | none | The pins that a check found. |
+/// | `tf32` | on | 32-bit products may round their operands to 10 bits of mantissa, from Ampere on. The error is near 3e-4. RTX ignores its own flag, so there "off" splits each product, at three times the work. |
+/// | `max_batch_size` | the model's, or 1 if dynamic | The first axis takes 1 to this, and is tuned for this. A fixed batch is made dynamic, or refused with the node's name. |
+/// | `axis` | | The range of a named axis, in each input that has it. |
+/// | `shapes` | | The smallest, tuned and largest shape of an input. Needed for any dynamic axis but the first. |
+/// | `shape_values`, `optimization_profile` | none | The values of a shape tensor, and several ranges in one engine. |
+/// | `rewrites` | those that help | Which parts of a model are replaced. |
+/// | `workspace` | the whole GPU | The most scratch memory for one layer. TensorRT 8.2's own default, none at all, is replaced by this one. |
+/// | `timing_iterations` | TensorRT's | Runs averaged for each kernel's time. RTX accepts it, but times no kernels. |
+/// | `optimization_level` | 3 | 0 to 5. Before 8.6 there are no levels, and any other is refused. |
+/// | `debug_sync` | off | Waits after each layer, in the build and in the engine's runs. |
+/// | `device` | GPU 0 | |
+/// | `dla` | none | A core of a Jetson's deep learning accelerator, and whether the GPU takes the other layers. |
+/// | `cache_dir` | none | The engine cache. |
+/// | `cache_limit` | 8 GiB | The most that it holds; the least recently used engines go first. |
+/// | `timing_cache` | none | A file of kernel timings that speeds up later builds. RTX refuses it. A file that is damaged or for another GPU is an error, and is left as it is. |
+/// | `on_progress` | none | A closure that sees each phase advance, and can cancel. From TensorRT 9, and RTX. |
+///
+/// See the manual's page on [building](manual/building/index.html).
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {

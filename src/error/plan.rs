@@ -3,6 +3,19 @@
 use nvinfer_sys::Version;
 
 /// What is wrong with a plan.
+///
+/// | `PlanFault` | is detected from |
+/// |---|---|
+/// | `Foreign` | the first bytes; it says what the file is instead |
+/// | `Truncated` | the size in the plan's header |
+/// | `Damaged` | the checksum |
+/// | `Metadata` | a metadata file that is cut short, or of a newer format |
+/// | `Stripped`, `HostCode` | the metadata, or else TensorRT |
+/// | `NeedsFullRuntime` | the metadata, if the lean runtime is loaded |
+/// | `WrongVersion` | the metadata or the header, once TensorRT has refused the plan or it is of the other edition |
+/// | `WrongDevice` | the metadata, once TensorRT has refused the plan |
+///
+/// See the manual's page on [deploying](manual/deploying/index.html).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PlanFault {

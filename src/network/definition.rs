@@ -28,6 +28,8 @@ type Closure<'w> = dyn for<'n> Fn(&Network<'n, 'w>) -> Result<()> + Send + Sync 
 /// | `tf32(false)` | needs [`tf32_flag`] |
 /// | `rewrites` | none are made |
 ///
+/// See the manual's page on [layers](../manual/layers/index.html).
+///
 /// [`precision_flags`]: crate::Capabilities::precision_flags
 /// [`tf32_flag`]: crate::Capabilities::tf32_flag
 pub struct Definition<'w>(Box<Closure<'w>>);

@@ -162,7 +162,7 @@ fn far_from_ceiling(profile: &Profile, at: usize) -> Option<Finding> {
         .filter(|&reached| reached * speed_up < 0.1 && matters && !layer.reformat)?;
     let does = |names: &[&str]| layer.operations.iter().any(|it| names.contains(&it.as_str()));
     let advice = if does(&["ConvTranspose", "Deconvolution", "deconv", "LRN"]) {
-        "TensorRT's kernels for this operation can be very slow. Build from the model with rewrites on (no --no-rewrites, no --parser nvidia), which replace it where they can: see docs/rewrites.md."
+        "TensorRT's kernels for this operation can be very slow. Build from the model with rewrites on (no --no-rewrites, no --parser nvidia), which replace it where they can: see docs/building.md#rewrites."
     } else if does(&[
         "Conv",
         "Convolution",

@@ -42,6 +42,8 @@ use crate::gpu::{Input, Output, Stream};
 /// context.run_into([("x", &x)], [("y", &mut x)])?;
 /// # Ok(()) }
 /// ```
+///
+/// See the manual's page on [running](manual/running/index.html).
 pub struct Context {
     launcher: Launcher,
     /// Those of the runs that borrow their buffers.

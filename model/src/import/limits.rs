@@ -1,4 +1,4 @@
-//! What an importer refuses before it allocates anything large. `docs/caffe.md` states these.
+//! What an importer refuses before it allocates anything large. `docs/models.md` states these.
 
 /// Protocol buffers cannot describe a longer message.
 pub(crate) const MAX_FILE_BYTES: u64 = i32::MAX as u64;

@@ -17,6 +17,14 @@ pub enum UffOrder {
 
 /// Options for [`Model::open_with`](crate::Model::open_with). One that does not apply to the
 /// file's format is refused, never ignored.
+///
+/// | `ImportOptions` | `trt` | effect |
+/// |---|---|---|
+/// | `weights(path)`, `weights_bytes(bytes)` | `--weights FILE` | The trained weights. |
+/// | `input(name, shape)` | `--input NAME:1x3x224x224` | Sets or overrides an input's shape. |
+/// | `output(name)` | `--output NAME` | Picks a blob as an output. Layers that no output needs are left out, and need not be supported. |
+/// | `random_weights(seed)` | `--random-weights` | Makes up the weights that no file gives, scaled to keep activations near 1. For profiling. |
+/// | `caffe_layer(type, closure)` | | Lowers a layer type of your own. |
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ImportOptions {

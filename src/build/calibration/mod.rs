@@ -70,6 +70,17 @@ pub enum Calibrator {
 /// ```compile_fail,E0308
 /// nvinfer::Builder::new().precision(nvinfer::Precision::Int8);
 /// ```
+///
+/// | case | error |
+/// |---|---|
+/// | a cache that is missing | `model::Error::Read` |
+/// | one that is damaged, or has a header that is not known | `model::Error::Format`, with the line |
+/// | one for another network | `model::Error::ForeignCache`, with the tensors that it lacks |
+/// | no data, data with a NaN, or a wrong shape, type or name | `Error::Calibration`, with the file or the batch's number |
+/// | a picture that cannot be decoded, or is cut short | `Error::File`, with the file |
+/// | a tensor that was always zero, or never finite | `model::Error::Node`, with the node that reads it |
+///
+/// See the manual's page on [precision](manual/precision/index.html).
 #[derive(Clone)]
 #[must_use]
 pub struct Calibration {

@@ -35,6 +35,8 @@ use crate::engine::Engine;
 /// A free context takes whatever is queued, so a lone request waits for nothing, and batches grow
 /// with the load. Dropping the batcher waits for the requests in its queue; later ones end in
 /// [`Error::Closed`](crate::Error::Closed).
+///
+/// See the manual's page on [serving](manual/serving/index.html).
 pub struct Batcher {
     workers: Workers,
 }

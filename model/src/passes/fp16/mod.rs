@@ -45,6 +45,35 @@ pub struct KeptNode {
 }
 
 /// Why a node stays in FP32.
+///
+/// | `KeepReason` | when |
+/// |---|---|
+/// | `Pinned` | it was asked for |
+/// | `NearLimit` | in the search, a tensor that it reads or gives passed 16376 |
+/// | `NearZero` | in the search, all of such a tensor was under 1.2e-4, and it is not just added to something larger |
+/// | `Squares` | `x * x`, `Pow`, and the norms that are made of them, where the result may pass 65504 |
+/// | `Exponential` | `Exp`, `Sinh`, `Cosh`, `ReduceLogSumExp` or a varying exponent, where the result may pass 65504 |
+/// | `WideReduction` | a sum or mean of 1024 values or more, or of an unknown number, or a `ReduceProd`, that may pass 65504 |
+/// | `WeightOutOfRange` | a weight exceeds 65504, all of it is under 6.1e-5 (biases aside), or a variance would change by over 1% |
+/// | `InputOutOfRange` | it reads such a power or sum, or what came from such a weight or from wide integers, up to the first node that rescales it |
+/// | `ShapeArithmetic` | it computes from a shape, or computes a shape or a scale |
+/// | `Quantized` | Q/DQ nodes, the nodes that read their results, and those inside an INT8 layer; only `convert_to_fp16` lists these |
+/// | `Unsupported` | plugins, functions, subgraphs, and operations with no known 16-bit form |
+///
+/// "May pass" is worked out from bounds. A tensor of which nothing is known is at most 65504, and constants, clips and
+/// activations narrow that. So the square of a sigmoid stays in FP16, as does `Exp(x - ReduceMax(x))`.
+///
+/// These values need more digits than FP16 has. The nodes that compute them stay in FP32, back to the last layer with weights.
+///
+/// | `KeepReason` | what |
+/// |---|---|
+/// | `Index` | a float that is cast to an integer |
+/// | `Position` | a sampling grid, the offsets of `DeformConv`, and the boxes of `RoiAlign` and NMS |
+/// | `Angle` | the argument of `Sin`, `Cos` or `Tan`, as in rotary embeddings |
+/// | `Logarithm` | the argument of `Log` |
+/// | `Mask` | a float input that is added to a softmax's scores, so that a row that is wholly masked gives no NaN |
+/// | `Decoding` | after the last learned layers, arithmetic on parts of a tensor or with a table of pixels: boxes, keypoints, areas |
+/// | `Deviation` | the mean of a layer norm that is written out, and its subtraction |
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum KeepReason {
