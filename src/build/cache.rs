@@ -26,7 +26,7 @@ const KEY_DIGITS: usize = 32;
 
 pub(super) const DEFAULT_LIMIT: ByteSize = ByteSize::gib(8);
 
-/// What tells one model of GPU from another. The name is not enough: every Orin is "Orin".
+/// The properties that identify a model of GPU. The name is not enough: every Orin is "Orin".
 #[derive(serde::Serialize)]
 struct Gpu {
     name_and_architecture: String,

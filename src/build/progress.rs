@@ -72,7 +72,7 @@ impl State {
         self.phases.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Tells the observer what `update` gives, and says whether to go on. A panic cancels too.
+    /// Passes the result of `update` to the observer. Returns `false` if that cancels or panics.
     fn report(&self, update: impl FnOnce() -> Option<Progress>) -> bool {
         let observe = || update().is_none_or(|progress| (self.observer)(&progress).is_continue());
         let hold = |panic| {

@@ -45,7 +45,7 @@ impl Evaluator {
         })
     }
 
-    /// Runs on those of `sample`'s tensors that it takes, which a part of a model may not be all.
+    /// Runs on `sample`. A model that was cut short may take only some of its tensors.
     pub fn run(&mut self, sample: &Named) -> Result<Named> {
         let mut given = Named::new();
         for (name, tensor) in sample {

@@ -21,7 +21,7 @@ static IDLE: Mutex<Vec<Cache>> = Mutex::new(Vec::new());
 
 /// The most that they may hold in all.
 const MOST_IDLE_BYTES: usize = 32 << 20;
-/// The least that one counts for.
+/// A smaller cache counts as this large, so that their number is bounded too.
 const LEAST_CACHE_BYTES: usize = 256 << 10;
 
 struct Cache {
@@ -46,8 +46,8 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Tells plans apart without reading them whole. Two that it confuses just share a cache, which
-/// knows each kernel by what it computes.
+/// Hashes a plan's length and both ends. A collision is harmless: the plans then share a cache, and
+/// TensorRT looks each kernel up by what it computes.
 pub(super) fn fingerprint(trt: TensorRt, plan: &[u8]) -> u64 {
     const END: usize = 1 << 16;
     let ends = [&plan[..plan.len().min(END)], &plan[plan.len().saturating_sub(END)..]];

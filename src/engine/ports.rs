@@ -15,7 +15,7 @@ pub(crate) struct Port {
     pub is_input: bool,
     /// An input's shapes in each optimisation profile.
     pub ranges: Vec<ShapeRange>,
-    /// The least range that holds all of those, tuned as the first is.
+    /// The smallest range that covers every profile, with the first one's `opt`.
     pub range: ShapeRange,
     /// Whether it is a shape tensor, which TensorRT reads or writes on the host.
     pub is_shape_tensor: bool,
@@ -73,7 +73,7 @@ impl Port {
         }
     }
 
-    /// Whether a buffer of `given` serves. Bytes stand for the types that Rust lacks.
+    /// Refuses a buffer of another type. `u8` is accepted for FP8 and 4-bit types, which Rust lacks.
     pub fn check_type(&self, given: DataType) -> Result<()> {
         use DataType::{F4E2M1, F8E4M3, F8E8M0, I4, U8};
         match (self.info.data_type(), given) {

@@ -18,7 +18,7 @@ pub struct Stream(Arc<Inner>);
 
 struct Inner {
     raw: StreamRef,
-    /// Those that it was created with, if it is ours.
+    /// The flags that it was created with, unless it is cudarc's.
     flags: u32,
     cudarc: Option<Arc<CudaStream>>,
 }

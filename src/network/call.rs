@@ -51,7 +51,7 @@ impl<'n, T: sys::LayerClass> Handle<'n, T> {
     }
 }
 
-/// The hash of the calls so far. In it, an object is the count of those that came before it.
+/// The hash of the calls so far. Tensors and layers are hashed as their index in order of creation.
 pub(super) struct Trace {
     pub key: Sha256,
     objects: HashMap<usize, usize>,

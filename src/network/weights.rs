@@ -43,7 +43,7 @@ impl<'w> Weights<'w> {
         }
     }
 
-    /// No weights. TensorRT wants even those to have the type of the layer's others.
+    /// Empty weights of the same type. TensorRT requires an absent bias to have the kernel's type.
     pub(super) fn none_like(&self) -> Self {
         Weights(Storage::Borrowed { data_type: self.parts().0, shape: vec![0], bytes: &[] })
     }

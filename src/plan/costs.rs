@@ -28,7 +28,7 @@ pub(crate) struct Node {
 }
 
 impl NodeCosts {
-    /// The factor from the counts to those for `shapes`, if only the batch differs.
+    /// What to multiply the counts by for a run at `shapes`. `None` unless only the batch differs.
     pub fn scale(&self, shapes: &BTreeMap<String, Vec<usize>>) -> Option<f64> {
         let mut scale = 1.0;
         for (name, shape) in shapes {

@@ -40,7 +40,7 @@ pub(crate) struct RecordedOptions {
     pub strip_weights: bool,
     pub version_compatible: bool,
     pub exclude_lean_runtime: bool,
-    /// Those that are only shown and compared.
+    /// The options that no code reads back. They are only shown, and hashed into the cache's key.
     pub others: Text,
 }
 

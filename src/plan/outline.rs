@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Outline {
     /// By node, all but its learned values. See `nvinfer_model::outline`.
     pub nodes: BTreeMap<String, String>,
-    /// By TensorRT's layer and role, the values. Those that it cannot refit must not change.
+    /// A hash of the weights, by TensorRT's layer and role. Weights that it cannot refit must not change.
     pub weights: BTreeMap<String, String>,
-    /// By name, how many elements the FP32 weights have, for the versions that do not tell.
+    /// The length of each FP32 weight, by name. TensorRT does not report it before version 10.
     #[serde(default)]
     pub lengths: BTreeMap<String, usize>,
     /// Whether the model was lowered. Release 0.1.0 gave it to the parser as it was.

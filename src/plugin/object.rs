@@ -33,7 +33,7 @@ struct Shared<P: Plugin> {
     kernels: OnceLock<P::Kernels>,
     loading: Mutex<()>,
     plugin: P,
-    /// Those of the inputs and of the outputs, asked for once: TensorRT's arrays are read by them.
+    /// The numbers of inputs and outputs. They are read once, since they bound TensorRT's arrays.
     counts: [usize; 2],
     stored: Vec<u8>,
     /// Set when TensorRT had to be given a made-up answer. Such a plugin must never run.

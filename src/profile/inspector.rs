@@ -15,7 +15,7 @@ pub(super) struct Details {
     pub operations: Vec<String>,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Operand>,
-    /// `None` if the inspector does not speak of them.
+    /// `None` if the inspector lists no weights for this kind of layer.
     pub weights: Option<Vec<Operand>>,
 }
 
@@ -109,8 +109,8 @@ impl Details {
         Some(self.outputs.first()?.element?.0)
     }
 
-    /// The tactic's name knows best, as only it tells TF32 from FP32. Next come the weights of a
-    /// product, since a fused layer may convert its input before it computes.
+    /// Reads the tactic's name first, since only that tells TF32 from FP32, and then the type of a
+    /// product's weights, since a fused layer may convert its input before it computes.
     pub fn precision(&self) -> Option<Arithmetic> {
         let of = |operand: &Operand| Some(operand.element?.0);
         let is_number = |found: &Arithmetic| *found != Arithmetic::Other;

@@ -1,6 +1,6 @@
 //! The names of nodes within the name of a fused layer.
 
-/// What stands between the names: `a + b`, `a || b`, `PWN(a, PWN(b))`, `2-layer MLP: a -> b`.
+/// The separators in a fused layer's name: `a + b`, `a || b`, `PWN(a, PWN(b))`, `2-layer MLP: a -> b`.
 const JOINS: [&str; 5] = [" + ", " || ", ", ", " -> ", ")"];
 const OPENINGS: [&str; 2] = ["PWN(", "2-layer MLP: "];
 /// A layer that the parser added, as in `(Unnamed Layer* 7) [Shuffle]`.

@@ -28,7 +28,7 @@ pub struct Phases {
 }
 
 impl Phases {
-    /// Those that took place, in order.
+    /// The name and length of each phase that took place, in order.
     pub(super) fn named(&self) -> impl Iterator<Item = (&'static str, Duration)> {
         let later = [("load", self.load), ("warm-up", self.warm_up), ("steady state", self.steady)];
         self.build.map(|time| ("build", time)).into_iter().chain(later)

@@ -46,7 +46,7 @@ use crate::gpu::{Input, Output, Stream};
 /// See the manual's page on [running](manual/running/index.html).
 pub struct Context {
     launcher: Launcher,
-    /// Those of the runs that borrow their buffers.
+    /// The bindings of `run`, `run_into` and `profile`, which borrow the caller's buffers.
     own: Tensors,
 }
 

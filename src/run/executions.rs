@@ -16,7 +16,7 @@ const DEFAULT_LIMIT: usize = 8;
 pub(super) struct Executions {
     /// From the longest unused on.
     untimed: Vec<ShapedExecution>,
-    /// Those that time their layers, whose events would slow down ordinary runs.
+    /// The execution contexts with a profiler, whose events would slow down ordinary runs.
     timed: Vec<ShapedExecution>,
     pub limit: usize,
     /// Whether an optimisation profile can have several without a copy of the weights for each.
@@ -117,7 +117,7 @@ impl Executions {
         self.untimed.last()
     }
 
-    /// Drops those over the limit. None may be in flight.
+    /// Drops the least recently used ones down to the limit. No run may be in flight.
     pub fn trim(&mut self) {
         self.untimed.drain(..self.untimed.len().saturating_sub(self.limit));
     }

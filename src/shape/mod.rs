@@ -75,7 +75,7 @@ impl ShapeRange {
         ShapeRange { min: shape.to_vec(), opt: shape.to_vec(), max: shape.to_vec() }
     }
 
-    /// The least range that holds all of `ranges`, tuned as the first is.
+    /// The smallest range that covers all of `ranges`, with the first one's `opt`.
     pub(crate) fn around(ranges: &[ShapeRange]) -> Self {
         let mut all = ranges[0].clone();
         for ShapeRange { min, max, .. } in ranges {

@@ -7,7 +7,7 @@ use crate::gpu::{Device, hold_off_captures};
 use crate::trt::{TensorRt, attempt};
 
 impl TensorRt {
-    /// How many DLA cores stand beside `device`.
+    /// The number of DLA cores on the module of `device`.
     pub fn dla_cores(&self, device: Device) -> Result<usize> {
         let (_current, _no_captures) = (device.enter()?, hold_off_captures());
         attempt("count the DLA cores", || {

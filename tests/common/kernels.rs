@@ -64,7 +64,8 @@ impl Kernels {
     pub fn delay(&self, stream: sys::CUstream, time: Duration) -> Outcome {
         let (time, one) = (time.as_nanos() as u64, (1, 1, 1));
         // SAFETY: the kernel takes this argument, and touches no memory.
-        Ok(unsafe { result::launch_kernel(self.delay, one, one, 0, stream, &mut [at(&time)])? })
+        unsafe { result::launch_kernel(self.delay, one, one, 0, stream, &mut [at(&time)])? };
+        Ok(())
     }
 
     /// Takes its addresses as cudarc's own launches do, so that cudarc orders it.
@@ -78,6 +79,7 @@ impl Kernels {
         let ((x, _read), (y, _written)) = (x.device_ptr(stream), y.device_ptr_mut(stream));
         let (stream, arguments) = (stream.cu_stream(), &mut [at(&x), at(&y)]);
         // SAFETY: these are the kernel's parameters, and both slices have a value for each thread.
-        Ok(unsafe { result::launch_kernel(self.twice, (1, 1, 1), threads, 0, stream, arguments)? })
+        unsafe { result::launch_kernel(self.twice, (1, 1, 1), threads, 0, stream, arguments)? };
+        Ok(())
     }
 }

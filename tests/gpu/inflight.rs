@@ -337,8 +337,8 @@ fn inflight_takes_every_kind_of_memory() -> Outcome {
     context.stream().wait(&decoded)?;
     let surface = Arc::new(surface);
     // SAFETY: the slice holds two floats, and the context waits for them.
-    bindings
-        .bind("x", unsafe { DeviceBuffer::<f32>::from_raw(device, address, 2, surface.clone()) })?;
+    let foreign = unsafe { DeviceBuffer::<f32>::from_raw(device, address, 2, surface.clone()) };
+    bindings.bind("x", foreign)?;
     bindings.bind("y", theirs)?;
     context.enqueue(&mut bindings)?;
     assert_eq!(bindings.buffer::<PinnedHostSlice<f32>>("y")?.as_slice()?, [-10., -12.]);

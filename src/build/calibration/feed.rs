@@ -21,7 +21,7 @@ pub(crate) struct Feed {
     done: usize,
     /// The samples of the last of them that are yet to be placed, and its label.
     waiting: (VecDeque<Tensors>, String),
-    /// The samples of the next batch, and from `filled` on those of the one before.
+    /// The next batch. Places from `filled` on still hold the previous batch, which pads the last one.
     group: Vec<Tensors>,
     filled: usize,
     has_samples: bool,

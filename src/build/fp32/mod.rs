@@ -214,7 +214,7 @@ pub(crate) fn lower(
         true => constraints::plan(model, half, &settings.options, reader)?,
         false => model.convert_to_half(&half)?.kept,
     };
-    // TensorRT knows best which of its own layers and plugins have a 16-bit form.
+    // TensorRT decides for itself which of its layers and plugins run in 16 bits.
     kept.retain(|node| match node.reason {
         KeepReason::Quantized => false,
         KeepReason::Unsupported => !by_flags,

@@ -59,7 +59,7 @@ impl Refitter {
         self.object.as_ref().map_or(ptr::null_mut(), Owned::as_ptr)
     }
 
-    /// Those weights that have names.
+    /// The names of the refittable weights. Unnamed ones are left out.
     pub fn names(&self, which: Which) -> Result<Vec<CString>> {
         let (trt, _current) = (self.trt.sys(), self.device.enter()?);
         // SAFETY: the refitter is live, and `names` is null or has room for `size` pointers.

@@ -23,7 +23,7 @@ AGAIN:
 }";
 
 pub const THREADS: u32 = 256;
-/// How often each chain's instruction stands in the loop, so that the loop itself costs little.
+/// How often each chain's instruction is repeated in the loop, so that the loop itself costs little.
 const UNROLL: usize = 16;
 
 /// A multiply-add of one precision.

@@ -24,7 +24,7 @@ pub(super) struct ShapedExecution {
     growing: Vec<Option<GrowingOutput>>,
     /// For each input that is a shape tensor, where TensorRT reads it.
     shape_tensors: Vec<Staging>,
-    /// The values of all of those.
+    /// The values of all shape tensors that are inputs, end to end.
     values: Vec<i64>,
     /// The shape of each tensor as TensorRT has it. Empty if that is not known.
     shapes: Vec<Shape>,
@@ -32,7 +32,7 @@ pub(super) struct ShapedExecution {
     is_warm: bool,
     failed_captures: u8,
     addresses: Vec<*mut u8>,
-    /// Whether TensorRT has those.
+    /// Whether TensorRT has been given `addresses`.
     has_addresses: bool,
 }
 
