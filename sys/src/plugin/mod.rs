@@ -49,7 +49,7 @@ pub unsafe fn slice<'a, T>(first: *const T, count: impl TryInto<usize>) -> &'a [
     }
 }
 
-/// Reports a callback's failure: to the log, and as a value to [`watch`](crate::watch).
+/// Reports a callback's failure: to the log, and as a value to [`watch`].
 pub fn report_failure(failure: impl std::error::Error + Send + Sync + 'static) {
     let level = if watch::hides(log::Level::Error) { log::Level::Debug } else { log::Level::Error };
     log::log!(target: "tensorrt", level, "{failure}");
