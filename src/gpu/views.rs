@@ -37,7 +37,7 @@ pub(crate) enum Layout {
 pub(crate) enum Place {
     Host(*mut u8),
     /// Page-locked host memory, with the context that allocated it.
-    Pinned(*mut u8, CUcontext),
+    Pinned(*mut u8, #[cfg_attr(not(feature = "vision"), allow(dead_code))] CUcontext),
     Device {
         address: CUdeviceptr,
         context: CUcontext,
