@@ -87,24 +87,32 @@ fn check_agreement(options: &Options, model: &Model) -> Result<()> {
     let inputs = model.inputs();
     // Ranges that suit no model have clearer errors.
     options.shapes.check(options.max_batch_size)?;
-    for profile in options.shapes.each() {
+    for (index, profile) in options.shapes.each().iter().enumerate() {
+        let is_named = |name| {
+            options.shapes.profiles.get(index).is_some_and(|it| it.shape_range(name).is_some())
+        };
         let mut seen: Vec<(&str, &str, [usize; 3])> = Vec::new();
         for input in &inputs {
-            let Some(range) = shapes::of_input_in(&profile, input, options) else { continue };
+            let Some(range) = shapes::of_input_in(profile, input, options) else { continue };
+            let name = input.name();
             for (axis, own) in
-                named_axes(input).filter_map(|(at, name)| Some((name, along(&range, at)?)))
+                named_axes(input).filter_map(|(at, axis)| Some((axis, along(&range, at)?)))
             {
-                if let Some((_, other, theirs)) = seen.iter().find(|it| it.0 == axis && it.2 != own)
+                // The builder's own range serves several profiles, so only its `opt` has to agree.
+                let agrees = |other, theirs: [usize; 3]| {
+                    theirs == own || is_named(other) != is_named(name) && theirs[1] == own[1]
+                };
+                if let Some((_, other, theirs)) =
+                    seen.iter().find(|it| it.0 == axis && !agrees(it.1, it.2))
                 {
                     let [theirs, own] =
                         [theirs, &own].map(|[min, opt, max]| format!("{min}..{opt}..{max}"));
-                    let name = input.name();
                     let reason = format!(
                         "the axis {axis:?} is {theirs} in {other:?}, and {own} in {name:?}"
                     );
                     return invalid("shapes", reason);
                 }
-                seen.push((axis, input.name(), own));
+                seen.push((axis, name, own));
             }
         }
     }

@@ -109,7 +109,7 @@ fn plugin_clones_share_one_value_and_a_stored_one_comes_back() -> Outcome {
 fn plugin_errors_are_reported_and_panics_held() -> Outcome {
     let trt = tensorrt()?;
     for (plan, text) in [
-        ("error in new", "the Rust plugin Probe cannot be made: error in new"),
+        ("error in new", "Probe (version 2): cannot be made: error in new"),
         ("error in output_count", "no layer can have 1 inputs and 0 outputs"),
     ] {
         let (made, errors) = make_probe(trt, plan)?;

@@ -49,7 +49,6 @@ fn wrong_flags() -> Outcome {
     let folder = Folder::new()?;
     for (flags, status, word) in [
         ("--precision fp64", 2, "fp16"),
-        ("--workspace 256", 2, "256MiB"),
         ("--workspace lots", 2, "--workspace"),
         ("--input 1x3", 2, "a name and a shape"),
         ("--input x:0:-1x3", 2, "--max-batch"),
@@ -69,6 +68,7 @@ fn flags_that_do_not_apply() -> Outcome {
     let folder = Folder::new()?;
     let caffe = "build net.prototxt -o a.engine --parser nvidia";
     for (line, status, word) in [
+        ("run relu.onnx --workspace 256", 2, "256MiB"),
         ("convert relu.onnx -o a.onnx --workspace 1G", 2, "--workspace"),
         ("convert relu.onnx -o a.onnx --weights x.npy", 1, "weights"),
         ("convert relu.onnx -o a.onnx --random-weights", 1, "random weights"),
