@@ -41,30 +41,38 @@ __device__ Rgb unpack(u32 word) {
     return {int(word & 255), int(word >> 8 & 255), int(word >> 16 & 255)};
 }
 
-// The addresses are where the frame's corner would be. Only the part that is read need exist.
-struct Picture {
-    Address pixels, chroma;
-    int pitch, step;
-    Rgb offsets;
-    int is_nv12;
+// From YUV to RGB, with 16 bits of fraction.
+struct Matrix {
+    int black, luma, red_v, green_u, green_v, blue_u;
 };
 
-__device__ const u8* row_of(Address plane, int pitch, int y) {
-    return reinterpret_cast<const u8*>(plane + Address(y) * pitch);
+// The addresses are where the frame's corner would be. Only the part that is read need exist.
+struct Picture {
+    Address channels[3];
+    int pitches[3];
+    // A chroma step of 0 marks RGB.
+    int step, chroma_step, chroma_shift;
+    Matrix matrix;
+};
+
+__device__ int byte_at(Address corner, Address offset) {
+    return __ldg(reinterpret_cast<const u8*>(corner + offset));
 }
 
 __device__ Rgb read_pixel(const Picture& frame, int x, int y) {
-    const u8* pixel = row_of(frame.pixels, frame.pitch, y) + x * frame.step;
-    if (!frame.is_nv12) {
-        const Rgb& at = frame.offsets;
-        return {__ldg(pixel + at.red), __ldg(pixel + at.green), __ldg(pixel + at.blue)};
+    const Address pixel = Address(y) * frame.pitches[0] + x * frame.step;
+    const int first = byte_at(frame.channels[0], pixel);
+    if (frame.chroma_step == 0) {
+        return {first, byte_at(frame.channels[1], pixel), byte_at(frame.channels[2], pixel)};
     }
-    const u8* chroma = row_of(frame.chroma, frame.pitch, y >> 1) + (x & ~1);
-    const int u = __ldg(chroma) - 128, v = __ldg(chroma + 1) - 128;
-    const int luma = 76309 * max(__ldg(pixel) - 16, 0) + (1 << 15);
-    return {clamp((luma + 104597 * v) >> 16, 0, 255),
-            clamp((luma - 25675 * u - 53279 * v) >> 16, 0, 255),
-            clamp((luma + 132201 * u) >> 16, 0, 255)};
+    const Address row = y >> frame.chroma_shift, column = (x >> 1) * frame.chroma_step;
+    const int u = byte_at(frame.channels[1], row * frame.pitches[1] + column) - 128;
+    const int v = byte_at(frame.channels[2], row * frame.pitches[2] + column) - 128;
+    const Matrix& matrix = frame.matrix;
+    const int luma = matrix.luma * max(first - matrix.black, 0) + (1 << 15);
+    return {clamp((luma + matrix.red_v * v) >> 16, 0, 255),
+            clamp((luma + matrix.green_u * u + matrix.green_v * v) >> 16, 0, 255),
+            clamp((luma + matrix.blue_u * u) >> 16, 0, 255)};
 }
 
 // ---- From a frame to the network's input ----

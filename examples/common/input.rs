@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nvinfer::vision::{Image, PixelFormat};
+use nvinfer::vision::{ColourSpace, Image, PixelFormat};
 use rayon::prelude::*;
 
 use super::demo_file;
@@ -26,9 +26,12 @@ pub struct Media {
     /// The height of raw frames
     #[arg(long, requires = "input_width")]
     input_height: Option<usize>,
-    /// The format of raw frames: rgb, bgr, rgba, bgra, grey or nv12 [default: rgb]
+    /// The format of raw frames: rgb, bgr, rgba, bgra, grey, nv12, i420 or yuyv [default: rgb]
     #[arg(long, requires = "input_width")]
     input_format: Option<PixelFormat>,
+    /// The colours of raw YUV frames: bt601, bt601-full, bt709 or bt709-full [default: bt601]
+    #[arg(long, requires = "input_format", alias = "input-colors")]
+    input_colours: Option<ColourSpace>,
 }
 
 /// What a frame is called.
@@ -51,7 +54,8 @@ impl Media {
         let input = self.input.clone().map_or_else(|| demo_file("chelsea.png"), Ok)?;
         let (frames, count) = match (is_dash(&input), self.input_width.zip(self.input_height)) {
             (true, Some(size)) => {
-                (raw(size.into(), self.input_format.unwrap_or(PixelFormat::Rgb))?, None)
+                let format = self.input_format.unwrap_or(PixelFormat::Rgb);
+                (raw(size.into(), format, self.input_colours.unwrap_or_default())?, None)
             }
             (true, None) => bail!("raw frames need --input-width and --input-height"),
             (false, Some(_)) => {
@@ -104,7 +108,11 @@ fn pictures(paths: Vec<PathBuf>) -> Frames<Result<(Name, Image)>> {
     )
 }
 
-fn raw(size: [usize; 2], format: PixelFormat) -> Result<Frames<Result<(Name, Image)>>> {
+fn raw(
+    size: [usize; 2],
+    format: PixelFormat,
+    colours: ColourSpace,
+) -> Result<Frames<Result<(Name, Image)>>> {
     let bytes = Image::new(size, format)?.bytes().len();
     let read = move |number| -> Result<Option<(Name, Image)>> {
         let (mut stdin, mut image) = (io::stdin().lock(), Image::new(size, format)?);
@@ -117,7 +125,7 @@ fn raw(size: [usize; 2], format: PixelFormat) -> Result<Frames<Result<(Name, Ima
                 "frame {number} lacks some of its {bytes} bytes: are the size and format right?"
             )
         })?;
-        Ok(Some((Name::Frame(number), image)))
+        Ok(Some((Name::Frame(number), image.in_colours(colours))))
     };
     let mut failed = false;
     Ok(Box::new((0..).map_while(move |number| {

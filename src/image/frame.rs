@@ -2,72 +2,16 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::str::FromStr;
 
 use nvinfer_model::DataType;
 
+use super::format::{Channel, ColourSpace, Matrix, PixelFormat, Plane};
 use crate::error::{Error, Result};
 use crate::gpu::driver::{CUcontext, CUdeviceptr, CUstream};
 use crate::gpu::{Input, Place};
 
 /// The longest side of a frame or of a network's input. It keeps every pixel count within an `i32`.
 pub(crate) const MAX_SIDE: usize = 1 << 15;
-
-/// How a frame's bytes make pixels. Alpha is ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum PixelFormat {
-    /// Three bytes: red, green, blue.
-    Rgb,
-    /// Three bytes: blue, green, red, as in OpenCV.
-    Bgr,
-    /// Four bytes: red, green, blue, alpha.
-    Rgba,
-    /// Four bytes: blue, green, red, alpha. It is also GStreamer's `BGRx`.
-    Bgra,
-    /// One byte.
-    Grey,
-    /// Rows of luma, then half as many rows of U and V pairs at the same pitch, in BT.601's
-    /// limited range. Width and height are even.
-    Nv12,
-}
-
-impl PixelFormat {
-    /// The bytes of one pixel, in the first plane.
-    pub(crate) fn step(self) -> usize {
-        match self {
-            PixelFormat::Rgb | PixelFormat::Bgr => 3,
-            PixelFormat::Rgba | PixelFormat::Bgra => 4,
-            PixelFormat::Grey | PixelFormat::Nv12 => 1,
-        }
-    }
-
-    /// Where red, green and blue are within a pixel of a packed format.
-    pub(crate) fn offsets(self) -> [usize; 3] {
-        match self {
-            PixelFormat::Rgb | PixelFormat::Rgba => [0, 1, 2],
-            PixelFormat::Bgr | PixelFormat::Bgra => [2, 1, 0],
-            PixelFormat::Grey | PixelFormat::Nv12 => [0; 3],
-        }
-    }
-}
-
-/// Reads the variants' names in any case, and ffmpeg's and GStreamer's names for the same.
-impl FromStr for PixelFormat {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match &*name.to_ascii_lowercase() {
-            "rgb" | "rgb8" | "rgb24" => Ok(PixelFormat::Rgb),
-            "bgr" | "bgr8" | "bgr24" => Ok(PixelFormat::Bgr),
-            "rgba" | "rgba8" | "rgbx" => Ok(PixelFormat::Rgba),
-            "bgra" | "bgra8" | "bgrx" => Ok(PixelFormat::Bgra),
-            "grey" | "gray" | "gray8" => Ok(PixelFormat::Grey),
-            "nv12" => Ok(PixelFormat::Nv12),
-            _ => bad_frame(format!("{name:?} is not rgb, bgr, rgba, bgra, grey or nv12")),
-        }
-    }
-}
 
 pub(crate) fn bad_frame<T>(reason: impl Into<String>) -> Result<T> {
     Err(Error::Frame { reason: reason.into() })
@@ -79,44 +23,77 @@ pub(crate) struct Geometry {
     pub width: usize,
     pub height: usize,
     pub format: PixelFormat,
-    pub pitch: usize,
+    /// As many count as the format has.
+    pub planes: [Plane; 3],
+    pub colours: ColourSpace,
 }
 
 impl Geometry {
-    /// With no `pitch`, the rows have no gaps.
+    /// The planes follow one another. With no `pitch`, the rows have no gaps.
     pub fn new(size: [usize; 2], format: PixelFormat, pitch: Option<usize>) -> Result<Self> {
+        let (mut planes, mut offset) = ([Plane::default(); 3], 0_usize);
+        let first = format.planes().next().expect("each format has a plane");
+        for (plane, shape) in planes.iter_mut().zip(format.planes()) {
+            // A plane with half the bytes in a row has half the pitch.
+            let own = |pitch: usize| pitch / (first.row_bytes(2) / shape.row_bytes(2));
+            let pitch = pitch.map_or(shape.row_bytes(size[0].min(MAX_SIDE)), own);
+            *plane = Plane { offset, pitch };
+            offset = offset.saturating_add(pitch.saturating_mul(size[1] / shape.shared_by));
+        }
+        if format == PixelFormat::I420 && pitch.is_some_and(|pitch| pitch % 2 == 1) {
+            return bad_frame("an odd pitch does not tell that of U and V: use `with_planes`");
+        }
+        Geometry::with_planes(size, format, &planes[..format.planes().len()])
+    }
+
+    fn with_planes(size: [usize; 2], format: PixelFormat, given: &[Plane]) -> Result<Self> {
         let [width, height] = size;
         if size.iter().any(|side| !(1..=MAX_SIDE).contains(side)) {
             return bad_frame(format!("it is {width}x{height}; a side is from 1 to {MAX_SIDE}"));
         }
-        if format == PixelFormat::Nv12 && size.iter().any(|side| side % 2 == 1) {
-            return bad_frame(format!("it is {width}x{height}; NV12 needs even sides"));
+        if format.is_yuv() && width % 2 == 1 || format.chroma_shift() > 0 && height % 2 == 1 {
+            return bad_frame(format!("it is {width}x{height}; {format:?} needs even sides"));
         }
-        let row = width * format.step();
-        let pitch = pitch.unwrap_or(row);
-        if !(row..=i32::MAX as usize).contains(&pitch) {
-            return bad_frame(format!("a pitch of {pitch} bytes does not suit rows of {row}"));
+        let (count, mut planes) = (format.planes().len(), [Plane::default(); 3]);
+        if given.len() != count {
+            return bad_frame(format!("{format:?} has {count} planes, not {}", given.len()));
         }
-        Ok(Geometry { width, height, format, pitch })
+        for (&Plane { offset, pitch }, shape) in given.iter().zip(format.planes()) {
+            let row = shape.row_bytes(width);
+            if !(row..=i32::MAX as usize).contains(&pitch) {
+                return bad_frame(format!("a pitch of {pitch} bytes does not suit rows of {row}"));
+            } else if offset > isize::MAX as usize {
+                return bad_frame(format!("no buffer reaches an offset of {offset} bytes"));
+            }
+        }
+        planes[..count].copy_from_slice(given);
+        Ok(Geometry { width, height, format, planes, colours: ColourSpace::default() })
     }
 
     pub fn size(&self) -> [usize; 2] {
         [self.width, self.height]
     }
 
-    /// The bytes from the first pixel to the last.
+    /// The bytes up to the last pixel.
     pub fn span(&self) -> usize {
-        let chroma = if self.format == PixelFormat::Nv12 { self.height / 2 } else { 0 };
-        (self.height + chroma - 1) * self.pitch + self.width * self.format.step()
+        let ends = self.planes.iter().zip(self.format.planes()).map(|(plane, shape)| {
+            plane.offset
+                + (self.height / shape.shared_by - 1) * plane.pitch
+                + shape.row_bytes(self.width)
+        });
+        ends.max().expect("each format has a plane")
     }
 
-    /// Refuses a buffer that is too short, and one so long that size or format must be mistaken.
-    fn check_length(&self, length: usize) -> Result<()> {
-        let Geometry { width, height, format, pitch } = *self;
-        let whole = self.span().next_multiple_of(pitch);
-        if (self.span()..=whole).contains(&length) {
+    /// Refuses a buffer that is too short. If the planes `fill` it, also refuses one so long that size
+    /// or format must be mistaken.
+    fn check_length(&self, length: usize, fill: bool) -> Result<()> {
+        let Geometry { width, height, format, planes, .. } = *self;
+        let (last, shape) = planes.iter().zip(format.planes()).last().expect("there is a plane");
+        let whole = last.offset + height / shape.shared_by * last.pitch;
+        if length >= self.span() && (length <= whole || !fill) {
             return Ok(());
         }
+        let (pitch, whole) = (planes[0].pitch, if fill { whole } else { self.span() });
         bad_frame(format!(
             "it has {length} bytes, and {width}x{height} {format:?} with a pitch of {pitch} takes {whole}"
         ))
@@ -166,24 +143,43 @@ impl<'a> Frame<'a> {
     /// A frame whose rows have no gaps. `bytes` is a slice, `Vec` or `PinnedBuffer` of `u8`, or, for a frame
     /// that is already on the GPU, a [`DeviceBuffer`](crate::DeviceBuffer) or cudarc's slice or view.
     pub fn new(bytes: impl Into<Input<'a>>, size: [usize; 2], format: PixelFormat) -> Result<Self> {
-        Frame::over(bytes.into(), Geometry::new(size, format, None)?)
+        Frame::over(bytes.into(), Geometry::new(size, format, None)?, true)
     }
 
-    /// Like [`Frame::new`], with `pitch` bytes from the start of one row to that of the next.
+    /// Like [`Frame::new`], with `pitch` bytes from the start of one row to that of the next. The U and
+    /// V planes of I420 have half of that.
     pub fn with_pitch(
         bytes: impl Into<Input<'a>>,
         size: [usize; 2],
         format: PixelFormat,
         pitch: usize,
     ) -> Result<Self> {
-        Frame::over(bytes.into(), Geometry::new(size, format, Some(pitch))?)
+        Frame::over(bytes.into(), Geometry::new(size, format, Some(pitch))?, true)
     }
 
-    fn over(Input { buffer, .. }: Input<'a>, geometry: Geometry) -> Result<Self> {
+    /// Like [`Frame::new`], with each of the format's planes anywhere in `bytes`, as a decoder leaves them.
+    pub fn with_planes(
+        bytes: impl Into<Input<'a>>,
+        size: [usize; 2],
+        format: PixelFormat,
+        planes: &[Plane],
+    ) -> Result<Self> {
+        Frame::over(bytes.into(), Geometry::with_planes(size, format, planes)?, false)
+    }
+
+    /// The same frame, whose YUV is in `colours`. The default is [`ColourSpace::Bt601`]. RGB and grey
+    /// frames are read as they are.
+    #[must_use]
+    pub fn in_colours(mut self, colours: ColourSpace) -> Self {
+        self.geometry.colours = colours;
+        self
+    }
+
+    fn over(Input { buffer, .. }: Input<'a>, geometry: Geometry, fill: bool) -> Result<Self> {
         if buffer.data_type != DataType::U8 {
             return bad_frame(format!("it holds {}, not bytes", buffer.data_type));
         }
-        geometry.check_length(buffer.len)?;
+        geometry.check_length(buffer.len, fill)?;
         // SAFETY: the input borrows this many bytes for `'a`.
         let borrowed = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, buffer.len) };
         let data = match buffer.place {
@@ -206,9 +202,14 @@ impl<'a> Frame<'a> {
         self.geometry.format
     }
 
-    /// The bytes from the start of one row to that of the next.
+    /// The bytes from the start of one row to that of the next, in the first plane.
     pub fn pitch(&self) -> usize {
-        self.geometry.pitch
+        self.geometry.planes[0].pitch
+    }
+
+    /// Where each plane is.
+    pub fn planes(&self) -> &[Plane] {
+        &self.geometry.planes[..self.format().planes().len()]
     }
 
     /// Its bytes, unless it is on the GPU.
@@ -229,7 +230,7 @@ impl<'a> Frame<'a> {
 
 impl fmt::Debug for Frame<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Geometry { width, height, format, pitch } = self.geometry;
+        let (Geometry { width, height, format, .. }, pitch) = (self.geometry, self.pitch());
         let place = match self.data {
             Data::Host(_) => "host",
             Data::Pinned(..) => "pinned",
@@ -275,17 +276,19 @@ impl Pixels<'_> {
     /// The twin of `read_pixel` in `kernels/vision.cu`.
     #[inline]
     pub fn rgb(&self, x: usize, y: usize) -> [u8; 3] {
-        let Geometry { height, format, pitch, .. } = self.geometry;
-        let pixel = &self.bytes[y * pitch + x * format.step()..];
-        if format != PixelFormat::Nv12 {
-            let [red, green, blue] = format.offsets();
-            return [pixel[red], pixel[green], pixel[blue]];
+        let Geometry { format, planes, colours, .. } = &self.geometry;
+        let read = |Channel { plane, offset, step }, x: usize, y: usize| {
+            self.bytes[planes[plane].offset + y * planes[plane].pitch + offset + x * step]
+        };
+        let [first, second, third] = format.channels();
+        if !format.is_yuv() {
+            return [read(first, x, y), read(second, x, y), read(third, x, y)];
         }
-        // BT.601's matrix, with 16 bits of fraction.
-        let chroma = &self.bytes[(height + y / 2) * pitch + x / 2 * 2..];
-        let (u, v) = (i32::from(chroma[0]) - 128, i32::from(chroma[1]) - 128);
-        let luma = 76309 * (i32::from(pixel[0]) - 16).max(0) + (1 << 15);
-        [104597 * v, -25675 * u - 53279 * v, 132201 * u]
-            .map(|colour| ((luma + colour) >> 16).clamp(0, 255) as u8)
+        let (left, top) = (x / 2, y >> format.chroma_shift());
+        Matrix::of(*colours).rgb([
+            read(first, x, y),
+            read(second, left, top),
+            read(third, left, top),
+        ])
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ::image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageFormat, ImageReader};
 
 use super::frame::{Data, Geometry, bad_frame};
-use super::{AsFrame, Frame, PixelFormat};
+use super::{AsFrame, ColourSpace, Frame, PixelFormat};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::gpu::{Device, Input, PinnedBuffer};
@@ -70,6 +70,13 @@ impl Image {
     /// and folders are left out.
     pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         files::list(folder.as_ref(), |path| ImageFormat::from_path(path).is_ok())
+    }
+
+    /// The same image, whose YUV is in `colours`. See [`Frame::in_colours`].
+    #[must_use]
+    pub fn in_colours(mut self, colours: ColourSpace) -> Self {
+        self.geometry.colours = colours;
+        self
     }
 
     /// Its width and height.

@@ -40,5 +40,6 @@ pub use network::Network;
 pub use segmenter::{Render, Segmentation, Segmenter, Upsample};
 
 pub use crate::image::{
-    AsFrame, ChannelOrder, Fit, Frame, Image, Layout, PixelFormat, Preprocess, Preset, Resize,
+    AsFrame, ChannelOrder, ColourSpace, Fit, Frame, Image, Layout, PixelFormat, Plane, Preprocess,
+    Preset, Resize,
 };

@@ -7,7 +7,6 @@ use super::paint::{Painter, Parts};
 use super::pipeline::{Answer, Pipeline};
 use super::{AsFrame, Frame, Layout, Network, Palette, PixelFormat, Preprocess};
 use crate::error::{Error, Result};
-use crate::image::frame::{Data, Geometry};
 use crate::image::shapes::{Planes, unsuitable};
 use crate::run::Context;
 
@@ -232,9 +231,8 @@ impl<'a> Segmentation<'a> {
     }
 
     fn picture(&self, bytes: &'a [u8]) -> Option<Frame<'a>> {
-        let [width, height] = self.size();
-        let geometry = Geometry { width, height, format: PixelFormat::Rgb, pitch: 3 * width };
-        (!bytes.is_empty()).then_some(Frame { geometry, data: Data::Host(bytes) })
+        let frame = || Frame::new(bytes, self.size(), PixelFormat::Rgb).expect("it has this size");
+        (!bytes.is_empty()).then(frame)
     }
 }
 

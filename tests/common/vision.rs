@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use nvinfer::vision::{
-    ChannelOrder, Classifier, Image, Network, PixelFormat, Preprocess, Preset, Segmenter,
+    ChannelOrder, Classifier, Image, Network, PixelFormat, Plane, Preprocess, Preset, Segmenter,
 };
 use nvinfer::{DataType, Dim, GraphBuilder, Model, Tensor, TensorInfo};
 use nvinfer_testkit::{Outcome, skip};
@@ -12,9 +12,9 @@ use nvinfer_testkit::{Outcome, skip};
 use super::models::noise;
 use super::{assert_error, corpus};
 
-pub const FORMATS: [PixelFormat; 6] = {
+pub const FORMATS: [PixelFormat; 8] = {
     use PixelFormat::*;
-    [Rgb, Bgr, Rgba, Bgra, Grey, Nv12]
+    [Rgb, Bgr, Rgba, Bgra, Grey, Nv12, I420, Yuyv]
 };
 
 pub fn noisy(size: [usize; 2], format: PixelFormat, seed: u64) -> Image {
@@ -26,10 +26,17 @@ pub fn noisy(size: [usize; 2], format: PixelFormat, seed: u64) -> Image {
     image
 }
 
-/// The image's bytes with `gap` others after each row but the last, and their pitch.
-pub fn pitched(image: &Image, gap: usize) -> (Vec<u8>, usize) {
-    let row = nvinfer::vision::AsFrame::as_frame(image).pitch();
-    (image.bytes().chunks(row).collect::<Vec<_>>().join(&*vec![0xa5; gap]), row + gap)
+/// The image's planes in reverse order, each with a pitch of its own and other bytes around it.
+pub fn scattered(image: &Image) -> (Vec<u8>, Vec<Plane>) {
+    let mut planes = nvinfer::vision::AsFrame::as_frame(image).planes().to_vec();
+    let (mut bytes, mut rest) = (Vec::new(), image.bytes());
+    for (gap, plane) in (5..).zip(planes.iter_mut().rev()) {
+        let rows = Vec::from_iter(rest.split_off(plane.offset..).unwrap().chunks(plane.pitch));
+        bytes.extend([0x5a; 3]);
+        *plane = Plane { offset: bytes.len(), pitch: plane.pitch + gap };
+        bytes.extend(rows.join(&*vec![0xa5; gap]));
+    }
+    (bytes, planes)
 }
 
 pub fn input(data_type: DataType, shape: [usize; 4]) -> TensorInfo {

@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::gpu::driver::CUdeviceptr;
 use crate::gpu::{Device, Kernel, Module, StreamRef, ptx};
+use crate::image::format::Matrix;
 
 const TILE: [u32; 2] = [32, 8];
 const TOP_K_THREADS: u32 = 128;
@@ -12,12 +13,14 @@ const TOP_K_THREADS: u32 = 128;
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Picture {
-    pub pixels: CUdeviceptr,
-    pub chroma: CUdeviceptr,
-    pub pitch: i32,
+    /// The first value of red, green and blue, or of Y, U and V.
+    pub channels: [CUdeviceptr; 3],
+    pub pitches: [i32; 3],
     pub step: i32,
-    pub offsets: [i32; 3],
-    pub is_nv12: i32,
+    /// 0 unless the frame is YUV.
+    pub chroma_step: i32,
+    pub chroma_shift: i32,
+    pub matrix: Matrix,
 }
 
 #[repr(C)]

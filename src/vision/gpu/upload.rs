@@ -8,50 +8,62 @@ use crate::error::Result;
 use crate::gpu::copy::Rows;
 use crate::gpu::driver::CUdeviceptr;
 use crate::gpu::{Device, Event, Staging, StreamRef};
+use crate::image::format::{Matrix, Plane};
 use crate::image::frame::{Data, Geometry, bad_frame};
 use crate::image::sampling::Sampling;
-use crate::vision::{Frame, PixelFormat};
+use crate::vision::Frame;
 
-/// The part of a frame that is needed. Its copy has no gaps, and NV12's chroma follows the luma.
+/// The part of a frame that is needed. In its copy the planes follow one another, with no gaps.
 pub struct Region {
     frame: Geometry,
-    /// Of each row, in bytes.
     columns: Range<usize>,
     rows: Range<usize>,
 }
 
+/// A region's rows in one plane.
+struct Block {
+    /// Where they start in the frame, and in the copy.
+    from: usize,
+    to: usize,
+    /// Their pitch in the frame.
+    pitch: usize,
+    bytes: usize,
+    rows: usize,
+    /// How far before `to` the plane's corner would be.
+    lead: usize,
+}
+
 impl Region {
     pub fn new(frame: Geometry, [columns, rows]: [Range<usize>; 2]) -> Self {
-        // Even edges keep NV12's chroma whole, and copies are faster from round addresses.
+        // Even edges keep the chroma whole, and copies are faster from round addresses.
         let widen = |range: Range<usize>, unit: usize, most: usize| {
             range.start / unit * unit..range.end.next_multiple_of(unit).min(most)
         };
-        let (columns, step) = (widen(columns, 32, frame.width), frame.format.step());
         Region {
             frame,
-            columns: columns.start * step..columns.end * step,
+            columns: widen(columns, 32, frame.width),
             rows: widen(rows, 2, frame.height),
         }
     }
 
-    /// For each plane: where it starts in the frame, where in the copy, and its rows.
-    fn planes(&self) -> impl Iterator<Item = (usize, usize, usize)> {
-        let Region { frame, columns, rows } = self;
-        let start = |row: usize| row * frame.pitch + columns.start;
-        let chroma =
-            (start(frame.height + rows.start / 2), rows.len() * columns.len(), rows.len() / 2);
-        let chroma = (frame.format == PixelFormat::Nv12).then_some(chroma);
-        std::iter::once((start(rows.start), 0, rows.len())).chain(chroma)
+    fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.frame.planes.iter().zip(self.frame.format.planes()).scan(0, |next, (plane, shape)| {
+            let [left, bytes] =
+                [self.columns.start, self.columns.len()].map(|it| shape.row_bytes(it));
+            let [top, rows] = [self.rows.start, self.rows.len()].map(|it| it / shape.shared_by);
+            let (from, to) = (plane.offset + top * plane.pitch + left, *next);
+            *next += rows * bytes;
+            Some(Block { from, to, pitch: plane.pitch, bytes, rows, lead: top * bytes + left })
+        })
     }
 
     fn bytes(&self) -> usize {
-        self.planes().map(|(_, _, rows)| rows * self.columns.len()).sum()
+        self.blocks().map(|block| block.rows * block.bytes).sum()
     }
 
     /// What copies it from the frame's bytes to the start of `to`.
     fn copies<'a>(&self, mut to: &'a mut [u8], from: &'a [u8]) -> impl Iterator<Item = Rows<'a>> {
-        let (bytes, pitch) = (self.columns.len(), self.frame.pitch);
-        self.planes().map(move |(start, _, rows)| {
+        self.blocks().map(move |Block { from: start, pitch, bytes, rows, .. }| {
             let to = to.split_off_mut(..rows * bytes).expect("there is room for the region");
             Rows { to, from: &from[start..], bytes, pitch }
         })
@@ -59,28 +71,25 @@ impl Region {
 
     /// The picture whose copy is at `address`.
     fn copied_to(&self, address: CUdeviceptr) -> Picture {
-        let pitch = self.columns.len();
-        let corner = |plane: usize, top: usize| {
-            (address + plane as CUdeviceptr)
-                .wrapping_sub((top * pitch + self.columns.start) as CUdeviceptr)
-        };
-        Picture {
-            pixels: corner(0, self.rows.start),
-            chroma: corner(self.rows.len() * pitch, self.rows.start / 2),
-            pitch: pitch as i32,
-            ..in_place(self.frame, address)
+        let mut frame = self.frame;
+        for (plane, block) in frame.planes.iter_mut().zip(self.blocks()) {
+            *plane = Plane { offset: block.to.wrapping_sub(block.lead), pitch: block.bytes };
         }
+        in_place(frame, address)
     }
 }
 
-fn in_place(frame: Geometry, address: CUdeviceptr) -> Picture {
+fn in_place(Geometry { format, planes, colours, .. }: Geometry, address: CUdeviceptr) -> Picture {
+    let channels = format.channels();
     Picture {
-        pixels: address,
-        chroma: address + (frame.height * frame.pitch) as CUdeviceptr,
-        pitch: frame.pitch as i32,
-        step: frame.format.step() as i32,
-        offsets: frame.format.offsets().map(|offset| offset as i32),
-        is_nv12: i32::from(frame.format == PixelFormat::Nv12),
+        channels: channels.map(|it| {
+            address.wrapping_add(planes[it.plane].offset.wrapping_add(it.offset) as CUdeviceptr)
+        }),
+        pitches: channels.map(|it| planes[it.plane].pitch as i32),
+        step: channels[0].step as i32,
+        chroma_step: if format.is_yuv() { channels[1].step as i32 } else { 0 },
+        chroma_shift: format.chroma_shift() as i32,
+        matrix: Matrix::of(colours),
     }
 }
 
@@ -176,12 +185,10 @@ impl Lane {
             }
             Data::Pinned(pixels, context) if context == device.context().addr() => {
                 let address = self.pixels.device(device, bytes)?;
-                for (from, to, rows) in region.planes() {
+                for Block { from, to, pitch, bytes, rows, .. } in region.blocks() {
                     let (to, from) = (address + to as CUdeviceptr, pixels[from..].as_ptr());
                     // SAFETY: the region is within the frame, and the caller leaves both alone.
-                    unsafe {
-                        stream.upload_rows(to, from, [region.columns.len(), rows], frame.pitch())?
-                    };
+                    unsafe { stream.upload_rows(to, from, [bytes, rows], pitch)? };
                 }
                 Ok(region.copied_to(address))
             }
@@ -206,21 +213,29 @@ mod tests {
 
     #[test]
     fn a_copied_region_has_each_pixel_where_the_kernel_looks() {
-        let frame = Geometry::new([2000, 1000], PixelFormat::Nv12, Some(2011)).unwrap();
-        let bytes: Vec<u8> = (0..frame.span()).map(|index| (index % 251) as u8).collect();
-        let region = Region::new(frame, [33..1999, 5..999]);
-        let mut copy = vec![0; region.bytes()];
-        crate::gpu::copy::copy_all(copy.len(), Vec::from_iter(region.copies(&mut copy, &bytes)));
-        let read = |memory: &[u8], picture: Picture, x: u64, y: u64| {
-            let at = |plane: u64, offset: u64| memory[plane.wrapping_add(offset) as usize];
-            let pitch = picture.pitch as u64;
-            [at(picture.pixels, y * pitch + x), at(picture.chroma, y / 2 * pitch + (x | 1))]
-        };
-        for (x, y) in (5..999).flat_map(|y| [(33, y), (1998, y)]) {
-            assert_eq!(
-                read(&copy, region.copied_to(0), x, y),
-                read(&bytes, in_place(frame, 0), x, y)
+        use crate::vision::PixelFormat::{I420, Nv12, Yuyv};
+        for (format, pitch) in [(Nv12, 2011), (I420, 2022), (Yuyv, 4011)] {
+            let frame = Geometry::new([2000, 1000], format, Some(pitch)).unwrap();
+            let bytes: Vec<u8> = (0..frame.span()).map(|index| (index % 251) as u8).collect();
+            let region = Region::new(frame, [33..1999, 5..999]);
+            let mut copy = vec![0; region.bytes()];
+            crate::gpu::copy::copy_all(
+                copy.len(),
+                Vec::from_iter(region.copies(&mut copy, &bytes)),
             );
+            let read = |memory: &[u8], it: Picture, x: i32, y: i32| {
+                let chroma = (y >> it.chroma_shift, x / 2 * it.chroma_step);
+                [(0, (y, x * it.step)), (1, chroma), (2, chroma)].map(|(at, (row, column))| {
+                    memory[it.channels[at].wrapping_add((row * it.pitches[at] + column) as u64)
+                        as usize]
+                })
+            };
+            for (x, y) in (5..999).flat_map(|y| [(33, y), (1998, y)]) {
+                assert_eq!(
+                    read(&copy, region.copied_to(0), x, y),
+                    read(&bytes, in_place(frame, 0), x, y)
+                );
+            }
         }
     }
 }

@@ -2,17 +2,20 @@ use std::fs;
 
 use nvinfer::DataType::{F16, F32, U8};
 use nvinfer::model::caffe::read_binaryproto;
-use nvinfer::vision::{AsFrame, ChannelOrder, Fit, Frame, PixelFormat, Preprocess, Preset, Resize};
+use nvinfer::vision::{
+    AsFrame, ChannelOrder, ColourSpace, Fit, Frame, PixelFormat, Plane, Preprocess, Preset, Resize,
+};
 use nvinfer::{Dim, Tensor, TensorInfo};
 use nvinfer_testkit::{Outcome, Trial, run_python, trials};
 
-use crate::common::vision::{FORMATS, input, noisy, pitched};
+use crate::common::vision::{FORMATS, input, noisy, scattered};
 use crate::common::{assert_close, assert_error, corpus};
 
 pub fn trials() -> Vec<Trial> {
     trials![
         filters_match_pillow_and_opencv,
         formats_and_pitches_give_the_same_pixels,
+        each_colour_space_gives_back_the_colours_that_it_encodes,
         a_letterbox_has_bars_of_its_colour,
         presets_have_their_published_numbers,
         a_mean_image_is_cropped_at_its_centre,
@@ -63,8 +66,11 @@ fn filters_match_pillow_and_opencv() -> Outcome {
             )?;
         }
         // OpenCV's matrix has only three decimals.
-        let nv12 = Frame::new(&image.bytes()[..image.bytes().len() / 2], size, PixelFormat::Nv12)?;
-        compare("nv12", nv12.to_rgb()?.bytes().iter().map(|&byte| byte.into()).collect(), 1.0)?;
+        for (kind, sixths) in [("nv12", 3), ("i420", 3), ("yuyv", 4)] {
+            let bytes = &image.bytes()[..image.bytes().len() / 6 * sixths];
+            let rgb = Frame::new(bytes, size, kind.parse()?)?.to_rgb()?;
+            compare(kind, rgb.bytes().iter().map(|&byte| byte.into()).collect(), 1.0)?;
+        }
     }
     Ok(())
 }
@@ -81,13 +87,40 @@ fn formats_and_pitches_give_the_same_pixels() -> Outcome {
     let (steps, input) = (Preprocess::from(Preset::Timm), input(F16, [1, 3, 9, 11]));
     for format in FORMATS {
         let image = noisy([38, 22], format, 2);
-        let (bytes, pitch) = pitched(&image, 5);
+        let (bytes, planes) = scattered(&image);
         let expected = steps.apply([image.as_frame().to_rgb()?], &input)?;
         assert_eq!(
-            steps.apply([Frame::with_pitch(&bytes, [38, 22], format, pitch)?], &input)?,
+            steps.apply([Frame::with_planes(&bytes, [38, 22], format, &planes)?], &input)?,
             expected
         );
         assert_eq!((expected.data_type(), expected.shape()), (F16, &[1, 3, 9, 11][..]));
+    }
+    Ok(())
+}
+
+fn each_colour_space_gives_back_the_colours_that_it_encodes() -> Outcome {
+    for (name, [red, blue], [black, luma, chroma]) in [
+        ("bt601", [0.299, 0.114], [16., 219., 224.]),
+        ("bt601-full", [0.299, 0.114], [0., 255., 255.]),
+        ("BT.709", [0.2126, 0.0722], [16., 219., 224.]),
+        ("bt709_full", [0.2126, 0.0722], [0., 255., 255.]),
+    ] {
+        for rgb in [[200_u8, 30, 30], [20, 210, 90], [40, 60, 230], [0; 3], [255; 3]] {
+            let [r, g, b] = rgb.map(|byte| f64::from(byte) / 255.);
+            let y = red * r + (1. - red - blue) * g + blue * b;
+            let [u, v] =
+                [(b - y) / (1. - blue), (r - y) / (1. - red)].map(|it| 128. + chroma * it / 2.);
+            let [y, u, v] = [black + luma * y, u, v].map(|it| it.round() as u8);
+            let pitched = [y, y, 9, 9, y, y, 9, 9, u, 9, v];
+            let frame = Frame::with_pitch(&pitched, [2, 2], PixelFormat::I420, 4)?;
+            let decoded = frame.in_colours(name.parse::<ColourSpace>()?).to_rgb()?;
+            let mut pairs = decoded.bytes().iter().zip(rgb.iter().cycle());
+            assert!(
+                pairs.all(|(a, b)| a.abs_diff(*b) <= 1),
+                "{name}: {rgb:?} is {:?}",
+                decoded.bytes()
+            );
+        }
     }
     Ok(())
 }
@@ -141,6 +174,16 @@ fn bad_frames_and_options_are_refused() -> Outcome {
     assert_error(Frame::new(&bytes, [0, 2], PixelFormat::Rgb), &["0x2"]);
     assert_error(Frame::new(&bytes, [usize::MAX, 2], PixelFormat::Rgb), &["32768"]);
     assert_error(Frame::new(&bytes, [3, 2], PixelFormat::Nv12), &["even"]);
+    assert_error(Frame::new(&bytes, [3, 4], PixelFormat::Yuyv), &["even"]);
+    assert_error(Frame::with_pitch(&bytes, [2, 2], PixelFormat::I420, 3), &["odd pitch"]);
+    let planes = |offset| [Plane { offset: 0, pitch: 2 }, Plane { offset, pitch: 2 }];
+    for (format, offset, words) in [
+        (PixelFormat::I420, 4, "3 planes"),
+        (PixelFormat::Nv12, 23, "takes 25"),
+        (PixelFormat::Nv12, usize::MAX, "offset"),
+    ] {
+        assert_error(Frame::with_planes(&bytes, [2, 2], format, &planes(offset)), &[words]);
+    }
     assert_error(Frame::new(&[0f32; 3], [1, 1], PixelFormat::Rgb), &["f32"]);
     for pitch in [8, usize::MAX] {
         assert_error(Frame::with_pitch(&bytes, [3, 2], PixelFormat::Rgb, pitch), &["pitch"]);

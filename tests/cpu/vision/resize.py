@@ -19,6 +19,7 @@ for path in folder.glob("*.rgb"):
     left, top = (round((side - 64) / 2) for side in resized.size)
 
     nv12 = pixels.ravel()[: width * height * 3 // 2].reshape(-1, width)
+    yuyv = pixels.ravel()[: width * height * 2].reshape(height, width, 2)
     results = {
         "bicubic": picture.resize((64, 64), Image.BICUBIC),
         "bilinear": picture.resize((64, 64), Image.BILINEAR),
@@ -27,6 +28,8 @@ for path in folder.glob("*.rgb"):
         "linear": cv2.resize(pixels, (64, 64), interpolation=cv2.INTER_LINEAR),
         "nearest": cv2.resize(pixels, (64, 64), interpolation=cv2.INTER_NEAREST),
         "nv12": cv2.cvtColor(nv12, cv2.COLOR_YUV2RGB_NV12),
+        "i420": cv2.cvtColor(nv12, cv2.COLOR_YUV2RGB_I420),
+        "yuyv": cv2.cvtColor(yuyv, cv2.COLOR_YUV2RGB_YUY2),
     }
     for name, result in results.items():
         np.asarray(result).tofile(path.with_suffix("." + name))

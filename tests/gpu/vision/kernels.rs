@@ -1,6 +1,7 @@
 //! Each kernel against its twin, through networks that only pass their input on.
 
 use nvinfer::DataType::{self, F16, F32};
+use nvinfer::vision::ColourSpace::{Bt601, Bt601Full, Bt709, Bt709Full};
 use nvinfer::vision::{
     AsFrame, ChannelOrder, Classifier, Fit, Frame, Image, Network, Palette, PixelFormat,
     Preprocess, Preset, Render, Resize, Segmentation, Segmenter, Softmax, Upsample,
@@ -11,7 +12,7 @@ use nvinfer_testkit::{Outcome, Trial, trial, trials};
 use crate::common::gpu_builder;
 use crate::common::models::noise;
 use crate::common::vision::{
-    FORMATS, assert_nan_is_refused, flattening, input, negation, noisy, pitched, self_division,
+    FORMATS, assert_nan_is_refused, flattening, input, negation, noisy, scattered, self_division,
 };
 
 pub fn trials() -> Vec<Trial> {
@@ -34,10 +35,12 @@ pub fn trials() -> Vec<Trial> {
 /// Calls `check` with the image in each place that a frame can be.
 fn everywhere(image: &Image, mut check: impl FnMut(Frame) -> Outcome) -> Outcome {
     let (device, size, format) = (crate::common::gpu()?, image.size(), image.format());
-    let (bytes, pitch) = pitched(image, 7);
-    check(Frame::with_pitch(&bytes, size, format, pitch)?)?;
-    check(Frame::with_pitch(&DeviceBuffer::from_slice(device, &bytes)?, size, format, pitch)?)?;
-    let mut pinned = Image::pinned(device, size, format)?;
+    let ((bytes, planes), mut pinned) = (scattered(image), Image::pinned(device, size, format)?);
+    let on_gpu = DeviceBuffer::from_slice(device, &bytes)?;
+    let locked = nvinfer::PinnedBuffer::from_slice(device, &bytes)?;
+    for place in [nvinfer::Input::from(&bytes), (&on_gpu).into(), (&locked).into()] {
+        check(Frame::with_planes(place, size, format, &planes)?)?;
+    }
     pinned.bytes_mut().copy_from_slice(image.bytes());
     check(pinned.as_frame())
 }
@@ -69,10 +72,11 @@ fn preprocess(data_type: DataType, axes: [usize; 3]) -> Outcome {
         classifier.set_softmax(Softmax::Never);
         for (index, format) in FORMATS.into_iter().enumerate() {
             let image = noisy(sizes[(index + turn) % sizes.len()], format, index as u64);
-            let expected = steps.apply([&image], &input)?.to_f32()?;
+            let colours = [Bt601, Bt601Full, Bt709, Bt709Full][(index + turn) % 4];
+            let expected = steps.apply([image.as_frame().in_colours(colours)], &input)?.to_f32()?;
             everywhere(&image, |frame| {
                 let mut values = vec![f32::NAN; expected.len()];
-                for prediction in classifier.classify(frame)? {
+                for prediction in classifier.classify(frame.in_colours(colours))? {
                     values[prediction.class] = prediction.confidence;
                 }
                 let wrong = values.iter().zip(&expected).filter(|(a, b)| a != b).count();

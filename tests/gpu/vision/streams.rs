@@ -28,8 +28,11 @@ fn vision_a_stream_of_mixed_frames_equals_single_frames() -> Outcome {
     let (model, device) = (negation(F32, [3, 20, 24]), gpu()?);
     let engine = gpu_builder()?.max_batch_size(4).build(&model)?;
     let image = |index: usize| {
-        let image =
-            noisy([40 + index * 58 % 300, 30 + index * 34 % 200], FORMATS[index % 6], index as u64);
+        let image = noisy(
+            [40 + index * 58 % 300, 30 + index * 34 % 200],
+            FORMATS[index % FORMATS.len()],
+            index as u64,
+        );
         let mut pinned = Image::pinned(device, image.size(), image.format()).unwrap();
         pinned.bytes_mut().copy_from_slice(image.bytes());
         if index % 5 < 2 { pinned } else { image }
