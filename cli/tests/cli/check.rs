@@ -121,13 +121,9 @@ fn check_runs_engines_on_the_gpu() -> Outcome {
     let folder = Folder::running()?;
     let net = "net.prototxt --random-weights 1";
     folder.trt(&format!("build {net} --precision fp16 --keep-fp32 conv -o a.engine")).succeeds();
-    let built = folder.trt(&format!("check {net} --engine a.engine --data data.npy"));
-    println!(
-        "{}",
-        built
-            .prints(&["The engine against the CPU reference", "conv (Conv) stays", "Passed"])
-            .stdout
-    );
+    let check = format!("check {net} --engine a.engine --data data.npy");
+    folder.trt(&check).prints(&["The engine against the CPU reference", "Passed"]);
+    folder.trt(&format!("{check} --json")).prints(&["conv (Conv) stays"]);
     let other = outcome(&folder, "check net.prototxt --random-weights 2 --engine a.engine")?;
     assert_eq!(other.0, Some(3), "{other:?}");
     let json = folder.trt(&format!("check {net} --precision fp16 --json")).json();

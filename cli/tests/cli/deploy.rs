@@ -168,7 +168,11 @@ fn host_code_needs_its_flag() -> Outcome {
 
 fn refit_gives_an_engine_another_models_weights() -> Outcome {
     let folder = Folder::running()?;
-    folder.trt("build net.prototxt --random-weights=1 --refittable -o old.engine").succeeds();
+    let built = folder.trt("build net.prototxt --random-weights=1 --refittable -o old.engine");
+    if built.stderr.contains("update the driver") {
+        return skip("a driver as new as the CUDA of this TensorRT");
+    }
+    built.succeeds();
     folder.trt("inspect old.engine").prints(&["  conv/weight"]);
     let (model, data) = ("net.prototxt --random-weights=2", "--data data=data.npy");
     folder.trt(&format!("refit {model} --engine old.engine -o new.engine")).notes(&["refitted"]);
