@@ -35,7 +35,9 @@ fn load_through_parent(library: &Path, folder: &Path) -> Option<()> {
     }
     // SAFETY: the name is a C string, and a descriptor that is not negative is a new one.
     let mut file = unsafe {
-        let descriptor = libc::memfd_create(c"nvinfer".as_ptr(), libc::MFD_CLOEXEC);
+        // glibc has a function for it only from 2.27 on, and Jetson builds link against 2.17.
+        let descriptor =
+            libc::syscall(libc::SYS_memfd_create, c"nvinfer".as_ptr(), libc::MFD_CLOEXEC) as i32;
         (descriptor >= 0).then(|| File::from_raw_fd(descriptor))?
     };
     file.write_all(&parent_file(library, folder)).ok()?;
