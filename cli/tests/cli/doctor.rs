@@ -9,7 +9,10 @@ pub fn tests() -> Vec<Trial> {
 }
 
 fn the_self_test_passes_or_says_why_it_skips() -> Outcome {
-    let report = Folder::building()?.trt("doctor --self-test --json").json();
+    let folder = Folder::building()?;
+    // An emulated program cannot start itself again.
+    folder.unless_emulated()?;
+    let report = folder.trt("doctor --self-test --json").json();
     assert_eq!(report["tensorrt"]["builder_works"], true);
     let steps = report["self_test"].as_array().unwrap();
     assert_eq!(steps.len(), 11);

@@ -1,7 +1,6 @@
 //! Builds that race, die, or run out of disk.
 
 use std::fs;
-use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -58,12 +57,8 @@ fn start_building(mut command: Command, folder: &Folder, locks: usize) -> Outcom
 
 fn eight_processes_fill_a_cache_and_one_dies_writing() -> Outcome {
     let folder = Folder::building()?;
-    // An emulator's launcher is a script. The limit on files would end the emulator as it starts.
-    let mut start = [0; 2];
-    fs::File::open(folder.command("").get_program())?.read_exact(&mut start)?;
-    if start == *b"#!" {
-        return skip("a trt that is not emulated");
-    }
+    // The limit on files would end an emulator as it starts.
+    folder.unless_emulated()?;
     let cached =
         |length, out: usize| format!("{} --cache-dir cache -o {out}.engine", build(length));
     folder.trt(&cached(2, 8)).notes(&["built in"]);

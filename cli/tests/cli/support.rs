@@ -74,6 +74,14 @@ impl Folder {
         self.tensorrt.expect("a folder with a TensorRT")
     }
 
+    /// Skips the test under an emulator, whose launcher is a script.
+    pub fn unless_emulated(&self) -> Outcome {
+        let (mut program, mut start) =
+            (std::fs::File::open(self.command("").get_program())?, [0; 2]);
+        std::io::Read::read_exact(&mut program, &mut start)?;
+        if start == *b"#!" { skip("a trt that is not emulated") } else { Ok(()) }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.path().join(name)
     }
