@@ -85,7 +85,7 @@ fn along(range: &ShapeRange, axis: usize) -> Option<[usize; 3]> {
 /// therefore holds to one length.
 fn check_agreement(options: &Options, model: &Model) -> Result<()> {
     let inputs = model.inputs();
-    // Ranges that suit no model have clearer errors.
+    // First, since a malformed range has a clearer error than a disagreement.
     options.shapes.check(options.max_batch_size)?;
     for (index, profile) in options.shapes.each().iter().enumerate() {
         let is_named = |name| {

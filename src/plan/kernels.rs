@@ -12,7 +12,7 @@ use crate::files;
 const FORMAT: &[u8] = b"nvinfer kernels 1\n";
 
 pub(crate) struct KernelCache {
-    /// The first that can be written is.
+    /// Candidate files. The cache is saved to the first one that is writable.
     paths: Vec<PathBuf>,
     bytes: Mutex<Vec<u8>>,
 }
@@ -23,7 +23,7 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     (checksum == files::sha256(bytes).as_bytes()).then(|| bytes.to_vec())
 }
 
-/// Also if it was cut short.
+/// Whether `file` is a kernel cache, whole or truncated.
 fn is_ours(file: &[u8]) -> bool {
     file.starts_with(FORMAT) || FORMAT.starts_with(file)
 }
@@ -36,7 +36,7 @@ pub(super) fn files_of(plan: &Path) -> Vec<PathBuf> {
     [files::beside(plan, ".kernels")].into_iter().chain(fallback).collect()
 }
 
-/// Deletes those of a plan that has been replaced, so that they do not pile up.
+/// Deletes the kernel caches of a plan that has been replaced, so that they do not grow for ever.
 pub(super) fn forget(plan: &Path) {
     let stale = files_of(plan).into_iter().filter(|it| fs::read(it).is_ok_and(|it| is_ours(&it)));
     stale.for_each(|path| _ = fs::remove_file(path));

@@ -12,16 +12,16 @@ pub(super) struct GpuLane {
 }
 
 impl GpuLane {
-    /// A lane that has compiled and captured each size. It also tells how the outputs follow them.
+    /// Compiles and captures each padded shape, and finds which axes of the outputs are padded.
     pub fn warm(engine: &Engine, layout: &Layout) -> Result<(Self, Vec<OutputLayout>)> {
         let mut this = GpuLane { context: engine.context()?, bindings: engine.bindings()? };
         // A NaN is looked for in each request's own rows.
         this.context.allow_nan(true);
         this.context.set_optimization_profile(Some(0))?;
-        // The rest are for shapes that are not padded.
+        // The extra 8 are for shapes that vary along an axis which is not padded.
         this.context.set_cached_shapes(layout.batch_sizes.len() * layout.lengths.len() + 8)?;
 
-        // The largest come first, so that no later one moves the memory.
+        // The largest come first, since reallocating a buffer would invalidate earlier graphs.
         let mut outputs = Vec::new();
         for &size in layout.batch_sizes.iter().rev() {
             let mut seen = Vec::new();
@@ -40,7 +40,7 @@ impl GpuLane {
             };
             outputs = engine.outputs().iter().enumerate().map(describe).collect::<Result<_>>()?;
         }
-        // With one length, nothing has shown yet which axes follow it.
+        // Finding the padded axes of an output takes its shapes at two lengths.
         if let ([length], Some(input)) =
             (&layout.lengths[..], layout.inputs.iter().find(|it| !it.padded.is_empty()))
         {

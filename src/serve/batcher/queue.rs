@@ -20,7 +20,7 @@ pub(super) struct Queue {
 /// What a free worker is to do.
 pub(super) enum Next {
     Run(Batch),
-    /// The oldest part may wait for company until then.
+    /// The oldest part may wait for its batch to fill until then.
     WaitUntil(Instant),
     Sleep,
 }
