@@ -19,7 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let Some(name) = name else { continue };
         let ptx = fs::read_to_string(path.with_extension("ptx")).unwrap_or_default();
         // Old PTX would misread the structs that the kernels are passed.
-        if !ptx.starts_with(&stamp::stamp(&fs::read_to_string(&path)?)) {
+        if !ptx.starts_with(&stamp::stamp(&stamp::source(&path)?)) {
             println!("cargo::error=kernels/{name}.ptx is out of date: run `cargo xtask ptx`");
         }
         constants += &format!("pub const {}: &std::ffi::CStr = c{ptx:?};\n", name.to_uppercase());

@@ -1,6 +1,6 @@
 // The kernel that looks for NaN in an output. After a change, run `cargo xtask ptx`.
 //
-// src/cuda/nan.rs mirrors its struct, and has its twin. It is compiled without CUDA's headers, for
+// src/gpu/nan.rs mirrors its struct, and has its twin. It is compiled without CUDA's headers, for
 // sm_52 and later.
 
 typedef unsigned short u16;

@@ -1,5 +1,18 @@
 //! Ties a PTX file to the source that it was compiled from. Both `build.rs` and `xtask` use this.
 
+use std::path::Path;
+use std::{fs, io};
+
+/// The text of a kernel's file, with that of each header that it includes in place.
+pub fn source(path: &Path) -> io::Result<String> {
+    let text = fs::read_to_string(path)?;
+    let expand = |line: &str| match line.strip_prefix("#include ") {
+        Some(name) => fs::read_to_string(path.with_file_name(name.trim_matches('"'))),
+        None => Ok(format!("{line}\n")),
+    };
+    text.lines().map(expand).collect()
+}
+
 /// The first line of the PTX that was compiled from `source`.
 pub fn stamp(source: &str) -> String {
     // FNV-1a, which spares the build script a dependency. Git may have changed the line ends.

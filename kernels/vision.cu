@@ -1,79 +1,11 @@
-// The kernels of nvinfer::vision. After a change, run `cargo xtask ptx`.
+// The kernels that preprocess, classify and segment. After a change, run `cargo xtask ptx`.
 //
 // Each takes one struct, which src/vision/gpu/kernels.rs mirrors, and has a twin in Rust. They are
 // compiled without fused multiply-add and without CUDA's headers, for sm_52 and later.
 
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long Address;
+#include "values.h"
 
-// The threads of a block, in the kernels that have one for each pixel.
-constexpr int TILE_WIDTH = 32;
-constexpr int TILE_HEIGHT = 8;
-
-__device__ int clamp(int value, int least, int most) { return min(max(value, least), most); }
-
-__device__ float load(const void* values, int is_half, size_t index) {
-    if (!is_half) return __ldg(static_cast<const float*>(values) + index);
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(__ldg(static_cast<const u16*>(values) + index)));
-    return value;
-}
-
-__device__ void store(void* values, int is_half, size_t index, float value) {
-    if (is_half) {
-        u16 bits;
-        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-        static_cast<u16*>(values)[index] = bits;
-    } else {
-        static_cast<float*>(values)[index] = value;
-    }
-}
-
-// ---- Frames ----
-
-struct Rgb {
-    int red, green, blue;
-};
-
-__device__ Rgb unpack(u32 word) {
-    return {int(word & 255), int(word >> 8 & 255), int(word >> 16 & 255)};
-}
-
-// From YUV to RGB, with 16 bits of fraction.
-struct Matrix {
-    int black, luma, red_v, green_u, green_v, blue_u;
-};
-
-// The addresses are where the frame's corner would be. Only the part that is read need exist.
-struct Picture {
-    Address channels[3];
-    int pitches[3];
-    // A chroma step of 0 marks RGB.
-    int step, chroma_step, chroma_shift;
-    Matrix matrix;
-};
-
-__device__ int byte_at(Address corner, Address offset) {
-    return __ldg(reinterpret_cast<const u8*>(corner + offset));
-}
-
-__device__ Rgb read_pixel(const Picture& frame, int x, int y) {
-    const Address pixel = Address(y) * frame.pitches[0] + x * frame.step;
-    const int first = byte_at(frame.channels[0], pixel);
-    if (frame.chroma_step == 0) {
-        return {first, byte_at(frame.channels[1], pixel), byte_at(frame.channels[2], pixel)};
-    }
-    const Address row = y >> frame.chroma_shift, column = (x >> 1) * frame.chroma_step;
-    const int u = byte_at(frame.channels[1], row * frame.pitches[1] + column) - 128;
-    const int v = byte_at(frame.channels[2], row * frame.pitches[2] + column) - 128;
-    const Matrix& matrix = frame.matrix;
-    const int luma = matrix.luma * max(first - matrix.black, 0) + (1 << 15);
-    return {clamp((luma + matrix.red_v * v) >> 16, 0, 255),
-            clamp((luma + matrix.green_u * u + matrix.green_v * v) >> 16, 0, 255),
-            clamp((luma + matrix.blue_u * u) >> 16, 0, 255)};
-}
+#include "frames.h"
 
 // ---- From a frame to the network's input ----
 
@@ -95,7 +27,7 @@ struct WeightedSum {
     }
 };
 
-// One pixel's entry in a table of src/vision/sampling.rs.
+// One pixel's entry in a table of src/image/sampling.rs.
 struct Span {
     int first, count;
     const int* weights;
@@ -118,13 +50,23 @@ struct Preprocess {
     const float* mean_image;
     void* input;
     int width, height, channels, channel_stride, pixel_stride;
-    int is_half, swap_red_and_blue;
+    int is_half, swap_red_and_blue, has_few_taps;
     u32 fill;
     float mean[3], scale[3];
 };
 
-// A block narrows a band of the frame's rows into shared memory, and its threads then blend those
-// rows. Shrinking 1080p to 235 rows that way reads 130 pixels for each result, instead of 340.
+__device__ u32 narrow(const Picture& frame, const Span& across, int row) {
+    WeightedSum sum;
+#pragma unroll 4
+    for (int tap = 0; tap < across.count; ++tap) {
+        sum.add(across.weight(tap), read_pixel(frame, across.first + tap, row));
+    }
+    return sum.packed();
+}
+
+// For a wide filter, a block narrows a band of the frame's rows into shared memory, and its threads
+// then blend those rows. Shrinking 1080p to 235 rows that way reads 130 pixels for each result,
+// instead of 340.
 extern "C" __global__ void preprocess(const Preprocess job) {
     constexpr int BAND = 64;
     __shared__ u32 narrowed[BAND][TILE_WIDTH];
@@ -134,24 +76,27 @@ extern "C" __global__ void preprocess(const Preprocess job) {
     // Threads beyond the edge must still reach the barriers, so they repeat the edge's work.
     const Span across(job.columns, job.width, min(x, job.width - 1));
     const Span down(job.rows, job.height, min(y, bottom));
-    const int end = Span(job.rows, job.height, bottom).end();
 
     WeightedSum blended;
-    for (int band = Span(job.rows, job.height, top).first; band < end; band += BAND) {
-        const int band_end = min(band + BAND, end);
-        for (int row = band + threadIdx.y; row < band_end; row += TILE_HEIGHT) {
-            WeightedSum sum;
-#pragma unroll 4
-            for (int tap = 0; tap < across.count; ++tap) {
-                sum.add(across.weight(tap), read_pixel(job.frame, across.first + tap, row));
+    if (job.has_few_taps) {
+        for (int tap = 0; tap < down.count; ++tap) {
+            const int weight = down.weight(tap);
+            if (weight) blended.add(weight, unpack(narrow(job.frame, across, down.first + tap)));
+        }
+    } else {
+        const int end = Span(job.rows, job.height, bottom).end();
+        for (int band = Span(job.rows, job.height, top).first; band < end; band += BAND) {
+            const int band_end = min(band + BAND, end);
+            for (int row = band + threadIdx.y; row < band_end; row += TILE_HEIGHT) {
+                narrowed[row - band][threadIdx.x] = narrow(job.frame, across, row);
             }
-            narrowed[row - band][threadIdx.x] = sum.packed();
+            __syncthreads();
+            for (int row = max(band, down.first); row < min(band_end, down.end()); ++row) {
+                const Rgb colour = unpack(narrowed[row - band][threadIdx.x]);
+                blended.add(down.weight(row - down.first), colour);
+            }
+            __syncthreads();
         }
-        __syncthreads();
-        for (int row = max(band, down.first); row < min(band_end, down.end()); ++row) {
-            blended.add(down.weight(row - down.first), unpack(narrowed[row - band][threadIdx.x]));
-        }
-        __syncthreads();
     }
     if (x >= job.width || y >= job.height) return;
 

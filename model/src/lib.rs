@@ -65,6 +65,8 @@ mod onnx;
 pub mod outline;
 #[cfg(feature = "graph")]
 mod passes;
+#[doc(hidden)]
+pub mod suppression;
 #[cfg(feature = "graph")]
 #[doc(hidden)]
 pub mod trial;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use crate::file::{self, Staged};
 use crate::onnx::external::{self, DataFile};
-use crate::onnx::{self, Message, ModelProto, ValueInfo, Weight};
+use crate::onnx::{self, Message, ModelProto, Property, ValueInfo, Weight};
 use crate::{DataType, Error, FileKind, Result, TensorInfo};
 
 /// The most that protobuf's readers accept in one message.
@@ -117,6 +117,21 @@ impl Model {
     /// The tensors that a run gives.
     pub fn outputs(&self) -> Vec<TensorInfo> {
         self.proto.graph.outputs.iter().map(ValueInfo::info).collect()
+    }
+
+    /// ONNX's `metadata_props`, where an exporter may have put such things as the classes' names. A
+    /// plan's metadata keeps them.
+    pub fn properties(&self) -> BTreeMap<String, String> {
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        self.proto.properties.iter().map(|it| (text(&it.key), text(&it.value))).collect()
+    }
+
+    /// Adds one of the [`properties`](Self::properties), or replaces it.
+    pub fn set_property(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        let (key, value) = (Bytes::from(key.into()), Bytes::from(value.into()));
+        let properties = &mut Arc::make_mut(&mut self.proto).properties;
+        properties.retain(|known| known.key != key);
+        properties.push(Property { key, value, ..Property::default() });
     }
 
     /// The name and the operation of each node of the main graph, in order.

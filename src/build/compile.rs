@@ -94,7 +94,7 @@ pub(super) fn compile(
                 .and_then(|_parser| finish(settings, &network, device, fp16, Some(&prepared)))
                 .map(|plan| {
                     let costs = costs::describe(&network, options, [original, model], rewritten);
-                    plan.with_findings(costs, batch::samples_apart(original, options))
+                    plan.with_findings(original, costs, batch::samples_apart(original, options))
                 })
         }
         Kind::Definition(definition) => {

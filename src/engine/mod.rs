@@ -50,6 +50,8 @@ pub(crate) struct Shared {
     pub ports: Vec<Port>,
     pub build_time: Option<Duration>,
     pub load_time: Duration,
+    #[cfg(feature = "vision")]
+    pub ultralytics_json: Option<String>,
     /// Locked for each call on the engine, and to make or delete a context.
     loaded: Mutex<Loaded>,
     /// Whether a context holds each optimisation profile, where only one at a time can.
@@ -122,6 +124,8 @@ impl Engine {
             profile_taken: (0..count).map(|_| AtomicBool::new(false)).collect(),
             kernels: KernelCache::open(plan.kernel_files.clone()),
             metadata: plan.metadata().cloned(),
+            #[cfg(feature = "vision")]
+            ultralytics_json: plan.ultralytics_json().map(str::to_owned),
             dla_core: plan.dla_core(),
             build_time: plan.build_time,
             load_time: start.elapsed(),

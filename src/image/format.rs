@@ -6,6 +6,7 @@ use super::frame::bad_frame;
 use crate::error::{Error, Result};
 
 /// How a frame's bytes make pixels. Alpha is ignored, and YUV follows the frame's [`ColourSpace`].
+/// The last column or row of an odd size has a U and a V to itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PixelFormat {
@@ -19,25 +20,31 @@ pub enum PixelFormat {
     Bgra,
     /// One byte.
     Grey,
-    /// A plane of luma, then one with a U and a V for each 2x2 pixels. Width and height are even.
+    /// A plane of luma, then one with a U and a V for each 2x2 pixels.
     Nv12,
-    /// Planes of luma, U and V, the last two with a byte for each 2x2 pixels. Width and height are even.
+    /// Planes of luma, U and V, the last two with a byte for each 2x2 pixels.
     I420,
-    /// Four bytes for two pixels: luma, U, luma, V, as USB cameras give. The width is even.
+    /// Four bytes for two pixels: luma, U, luma, V, as USB cameras give.
     Yuyv,
 }
 
 /// How large a plane is, for a frame's size.
 #[derive(Clone, Copy)]
 pub(crate) struct PlaneShape {
-    bytes_for_two_pixels: usize,
+    /// A row has so many bytes for so many pixels.
+    bytes: usize,
+    pixels: usize,
     /// How many rows of the frame share one of the plane.
     pub shared_by: usize,
 }
 
 impl PlaneShape {
     pub fn row_bytes(self, width: usize) -> usize {
-        width * self.bytes_for_two_pixels / 2
+        width.div_ceil(self.pixels) * self.bytes
+    }
+
+    pub fn rows(self, height: usize) -> usize {
+        height.div_ceil(self.shared_by)
     }
 }
 
@@ -56,18 +63,15 @@ impl PixelFormat {
     }
 
     pub(crate) fn planes(self) -> impl ExactSizeIterator<Item = PlaneShape> + Clone {
-        let planes: &[(usize, usize)] = match self {
-            PixelFormat::Rgb | PixelFormat::Bgr => &[(6, 1)],
-            PixelFormat::Rgba | PixelFormat::Bgra => &[(8, 1)],
-            PixelFormat::Grey => &[(2, 1)],
-            PixelFormat::Nv12 => &[(2, 1), (2, 2)],
-            PixelFormat::I420 => &[(2, 1), (1, 2), (1, 2)],
-            PixelFormat::Yuyv => &[(4, 1)],
+        let planes: &[[usize; 3]] = match self {
+            PixelFormat::Rgb | PixelFormat::Bgr => &[[3, 1, 1]],
+            PixelFormat::Rgba | PixelFormat::Bgra => &[[4, 1, 1]],
+            PixelFormat::Grey => &[[1, 1, 1]],
+            PixelFormat::Nv12 => &[[1, 1, 1], [2, 2, 2]],
+            PixelFormat::I420 => &[[1, 1, 1], [1, 2, 2], [1, 2, 2]],
+            PixelFormat::Yuyv => &[[4, 2, 1]],
         };
-        planes.iter().map(|&(bytes_for_two_pixels, shared_by)| PlaneShape {
-            bytes_for_two_pixels,
-            shared_by,
-        })
+        planes.iter().map(|&[bytes, pixels, shared_by]| PlaneShape { bytes, pixels, shared_by })
     }
 
     /// U and V have one value for two columns.
@@ -136,9 +140,11 @@ pub enum ColourSpace {
     Bt709,
     /// BT.709 with luma from 0 to 255.
     Bt709Full,
+    /// BT.2020 with luma from 16 to 235: some 4K video. High dynamic range is not tone-mapped.
+    Bt2020,
 }
 
-/// Reads `bt601`, `bt601-full`, `bt709` and `bt709-full`, in any case.
+/// Reads `bt601`, `bt601-full`, `bt709`, `bt709-full` and `bt2020`, in any case.
 impl FromStr for ColourSpace {
     type Err = Error;
 
@@ -148,7 +154,8 @@ impl FromStr for ColourSpace {
             "bt601-full" => Ok(ColourSpace::Bt601Full),
             "bt709" => Ok(ColourSpace::Bt709),
             "bt709-full" => Ok(ColourSpace::Bt709Full),
-            _ => bad_frame(format!("{name:?} is not bt601, bt601-full, bt709 or bt709-full")),
+            "bt2020" => Ok(ColourSpace::Bt2020),
+            _ => bad_frame(format!("{name:?} is not bt601, bt601-full, bt709, bt709-full or bt2020")),
         }
     }
 }
@@ -195,6 +202,7 @@ impl Matrix {
             ColourSpace::Bt601Full => const { Matrix::new(BT601, true) },
             ColourSpace::Bt709 => const { Matrix::new(BT709, false) },
             ColourSpace::Bt709Full => const { Matrix::new(BT709, true) },
+            ColourSpace::Bt2020 => const { Matrix::new([0.2627, 0.0593], false) },
         }
     }
 

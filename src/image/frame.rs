@@ -26,6 +26,8 @@ pub(crate) struct Geometry {
     /// As many count as the format has.
     pub planes: [Plane; 3],
     pub colours: ColourSpace,
+    /// Where its corner is in the frame that it was cut from.
+    pub origin: [usize; 2],
 }
 
 impl Geometry {
@@ -38,7 +40,7 @@ impl Geometry {
             let own = |pitch: usize| pitch / (first.row_bytes(2) / shape.row_bytes(2));
             let pitch = pitch.map_or(shape.row_bytes(size[0].min(MAX_SIDE)), own);
             *plane = Plane { offset, pitch };
-            offset = offset.saturating_add(pitch.saturating_mul(size[1] / shape.shared_by));
+            offset = offset.saturating_add(pitch.saturating_mul(shape.rows(size[1])));
         }
         if format == PixelFormat::I420 && pitch.is_some_and(|pitch| pitch % 2 == 1) {
             return bad_frame("an odd pitch does not tell that of U and V: use `with_planes`");
@@ -50,9 +52,6 @@ impl Geometry {
         let [width, height] = size;
         if size.iter().any(|side| !(1..=MAX_SIDE).contains(side)) {
             return bad_frame(format!("it is {width}x{height}; a side is from 1 to {MAX_SIDE}"));
-        }
-        if format.is_yuv() && width % 2 == 1 || format.chroma_shift() > 0 && height % 2 == 1 {
-            return bad_frame(format!("it is {width}x{height}; {format:?} needs even sides"));
         }
         let (count, mut planes) = (format.planes().len(), [Plane::default(); 3]);
         if given.len() != count {
@@ -67,7 +66,7 @@ impl Geometry {
             }
         }
         planes[..count].copy_from_slice(given);
-        Ok(Geometry { width, height, format, planes, colours: ColourSpace::default() })
+        Ok(Geometry { width, height, format, planes, colours: ColourSpace::default(), origin: [0; 2] })
     }
 
     pub fn size(&self) -> [usize; 2] {
@@ -78,7 +77,7 @@ impl Geometry {
     pub fn span(&self) -> usize {
         let ends = self.planes.iter().zip(self.format.planes()).map(|(plane, shape)| {
             plane.offset
-                + (self.height / shape.shared_by - 1) * plane.pitch
+                + (shape.rows(self.height) - 1) * plane.pitch
                 + shape.row_bytes(self.width)
         });
         ends.max().expect("each format has a plane")
@@ -89,7 +88,7 @@ impl Geometry {
     fn check_length(&self, length: usize, fill: bool) -> Result<()> {
         let Geometry { width, height, format, planes, .. } = *self;
         let (last, shape) = planes.iter().zip(format.planes()).last().expect("there is a plane");
-        let whole = last.offset + height / shape.shared_by * last.pitch;
+        let whole = last.offset + shape.rows(height) * last.pitch;
         if length >= self.span() && (length <= whole || !fill) {
             return Ok(());
         }
@@ -175,6 +174,27 @@ impl<'a> Frame<'a> {
         self
     }
 
+    /// The part within `bounds`, which are left, top, right and bottom, with no copy. The edges move
+    /// outwards to whole pixels, and for YUV the corner moves to even ones.
+    pub fn crop(mut self, bounds: [f32; 4]) -> Result<Self> {
+        let Geometry { width, height, format, planes, origin, .. } = &mut self.geometry;
+        let span = |low: f32, high: f32, side: usize, unit: usize| {
+            let start = (low as usize).min(side - 1) / unit * unit;
+            let length = (high.ceil() as usize).clamp(start + 1, side) - start;
+            (low <= high && high >= 0.0 && low <= side as f32).then_some((start, length))
+        };
+        let across = span(bounds[0], bounds[2], *width, 1 + usize::from(format.is_yuv()));
+        let down = span(bounds[1], bounds[3], *height, 1 << format.chroma_shift());
+        let Some(((left, columns), (top, rows))) = across.zip(down) else {
+            return bad_frame(format!("{bounds:?} is no region of its {width}x{height} pixels"));
+        };
+        for (plane, shape) in planes.iter_mut().zip(format.planes()) {
+            plane.offset += shape.rows(top) * plane.pitch + shape.row_bytes(left);
+        }
+        (*width, *height, *origin) = (columns, rows, [origin[0] + left, origin[1] + top]);
+        Ok(self)
+    }
+
     fn over(Input { buffer, .. }: Input<'a>, geometry: Geometry, fill: bool) -> Result<Self> {
         if buffer.data_type != DataType::U8 {
             return bad_frame(format!("it holds {}, not bytes", buffer.data_type));
@@ -202,12 +222,17 @@ impl<'a> Frame<'a> {
         self.geometry.format
     }
 
+    /// How its YUV becomes RGB.
+    pub fn colours(&self) -> ColourSpace {
+        self.geometry.colours
+    }
+
     /// The bytes from the start of one row to that of the next, in the first plane.
     pub fn pitch(&self) -> usize {
         self.geometry.planes[0].pitch
     }
 
-    /// Where each plane is.
+    /// Where each plane is in its [bytes](Self::bytes).
     pub fn planes(&self) -> &[Plane] {
         &self.geometry.planes[..self.format().planes().len()]
     }
@@ -237,31 +262,6 @@ impl fmt::Debug for Frame<'_> {
             Data::Device(_) => "GPU",
         };
         write!(f, "Frame({width}x{height} {format:?}, pitch {pitch}, in {place} memory)")
-    }
-}
-
-/// Anything that holds a frame: a [`Frame`], an [`Image`](crate::vision::Image), a reference to one, a
-/// pair of your own tag and one, or a type of yours.
-pub trait AsFrame {
-    /// Borrows the frame.
-    fn as_frame(&self) -> Frame<'_>;
-}
-
-impl AsFrame for Frame<'_> {
-    fn as_frame(&self) -> Frame<'_> {
-        *self
-    }
-}
-
-impl<T: AsFrame + ?Sized> AsFrame for &T {
-    fn as_frame(&self) -> Frame<'_> {
-        T::as_frame(self)
-    }
-}
-
-impl<Tag, T: AsFrame> AsFrame for (Tag, T) {
-    fn as_frame(&self) -> Frame<'_> {
-        self.1.as_frame()
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Fit {
     Crop(f64),
     /// All of it, with its proportions kept, between bars of this RGB colour.
     Letterbox([u8; 3]),
+    /// The same, but in the top left corner and with its size rounded down, as YOLOX wants.
+    Corner([u8; 3]),
 }
 
 /// How pixels are resampled: the width first, and then the height.
@@ -147,6 +149,36 @@ impl Preprocess {
             count += 1;
         }
         tensor(values, &recipe.input, count)
+    }
+}
+
+/// One line, such as `letterbox on 114, bilinear, RGB, byte / 255`.
+impl fmt::Display for Preprocess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |values: [f32; 3]| match values.map(|it| (f64::from(it) * 1e3).round() / 1e3) {
+            [a, b, c] if a == b && b == c => a.to_string(),
+            all => format!("{all:?}"),
+        };
+        let fit = match self.fit {
+            Fit::Stretch => "stretch".to_owned(),
+            Fit::Crop(share) => format!("crop of {share}"),
+            Fit::Letterbox(fill) => format!("letterbox on {}", list(fill.map(f32::from))),
+            Fit::Corner(fill) => format!("top left corner on {}", list(fill.map(f32::from))),
+        };
+        let resize = match self.resize {
+            Resize::Nearest => "nearest",
+            Resize::Bilinear => "bilinear",
+            Resize::AntialiasedBilinear => "antialiased bilinear",
+            Resize::AntialiasedBicubic => "antialiased bicubic",
+        };
+        let order = if self.order == ChannelOrder::Rgb { "RGB" } else { "BGR" };
+        write!(f, "{fit}, {resize}, {order}, ")?;
+        match &self.mean_image {
+            Some(_) => write!(f, "(byte - mean image)")?,
+            None if self.mean == [0.0; 3] => write!(f, "byte")?,
+            None => write!(f, "(byte - {})", list(self.mean))?,
+        }
+        write!(f, " / {}", list(self.scale.map(f32::recip)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Preprocessing options as they apply to one input, and the CPU twin of the kernel.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use nvinfer_model::Tensor;
@@ -12,6 +13,7 @@ use crate::error::{Error, Result};
 
 /// A smaller crop keeps next to nothing, and would make the resized frame absurdly large.
 const LEAST_CROP: f64 = 0.01;
+const KEPT_SIZES: usize = 16;
 
 pub(crate) struct Recipe {
     pub input: ImageInput,
@@ -25,8 +27,8 @@ pub(crate) struct Recipe {
     pub scale: [f32; 3],
     fit: Fit,
     resize: Resize,
-    /// That of the last frame, since the next is usually as large.
-    sampling: Option<Arc<Sampling>>,
+    /// Those of the last few sizes, since a stream's sources keep theirs.
+    samplings: VecDeque<Arc<Sampling>>,
 }
 
 fn invalid<T>(option: &'static str, reason: String) -> Result<T> {
@@ -48,9 +50,9 @@ impl Recipe {
         }
         Ok(Recipe {
             swap_red_and_blue: order == ChannelOrder::Bgr,
-            fill: if let Fit::Letterbox(colour) = fit { colour } else { [0; 3] },
+            fill: if let Fit::Letterbox(colour) | Fit::Corner(colour) = fit { colour } else { [0; 3] },
             mean_image: mean_image.as_ref().map(|mean| centre(mean, input.planes)).transpose()?,
-            sampling: None,
+            samplings: VecDeque::new(),
             input,
             mean,
             scale,
@@ -60,15 +62,18 @@ impl Recipe {
     }
 
     pub fn sampling(&mut self, frame: [usize; 2]) -> Arc<Sampling> {
-        self.sampling.take_if(|known| known.frame_size() != frame);
-        let new =
-            || Arc::new(Sampling::new(frame, self.input.planes.size(), self.fit, self.resize));
-        self.sampling.get_or_insert_with(new).clone()
+        if let Some(known) = self.samplings.iter().find(|known| known.frame_size() == frame) {
+            return known.clone();
+        }
+        let new = Arc::new(Sampling::new(frame, self.input.planes.size(), self.fit, self.resize));
+        self.samplings.push_front(new.clone());
+        self.samplings.truncate(KEPT_SIZES);
+        new
     }
 
     /// One frame's values. The twin of `preprocess` in `kernels/vision.cu`.
     pub fn on_cpu(&mut self, frame: Pixels) -> Vec<f32> {
-        let Sampling { columns, rows } = &*self.sampling(frame.geometry.size());
+        let Sampling { columns, rows, .. } = &*self.sampling(frame.geometry.size());
         let planes @ Planes { width, height, channels, .. } = self.input.planes;
         let top = rows.used().start;
         let narrowed: Vec<[u8; 3]> = (rows.used())

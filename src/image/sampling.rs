@@ -15,6 +15,33 @@ pub(crate) const WEIGHT_BITS: u32 = 22;
 pub(crate) struct Sampling {
     pub columns: Axis,
     pub rows: Axis,
+    pub mapping: Mapping,
+}
+
+/// Between positions in a network's input and in the frame that it was made of. Positions are
+/// `[x, y]`, and a pixel's centre is 0.5 from its edges.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mapping {
+    /// A position in the input is `frame * zoom + offset`.
+    pub(crate) zoom: [f32; 2],
+    pub(crate) offset: [f32; 2],
+}
+
+impl Mapping {
+    /// From the input to the frame. A position in a letterbox's bar is outside the frame.
+    pub fn to_frame(&self, position: [f32; 2]) -> [f32; 2] {
+        [0, 1].map(|axis| (position[axis] - self.offset[axis]) / self.zoom[axis])
+    }
+
+    /// From the frame to the input.
+    pub fn to_input(&self, position: [f32; 2]) -> [f32; 2] {
+        [0, 1].map(|axis| position[axis] * self.zoom[axis] + self.offset[axis])
+    }
+
+    /// The same for the larger frame in which this one's corner is at `origin`.
+    pub(crate) fn within(self, origin: [usize; 2]) -> Self {
+        Mapping { offset: self.to_input(origin.map(|it| -(it as f32))), ..self }
+    }
 }
 
 /// One direction of a [`Sampling`].
@@ -36,8 +63,16 @@ pub(crate) struct Axis {
 impl Sampling {
     pub fn new(frame: [usize; 2], input: [usize; 2], fit: Fit, resize: Resize) -> Self {
         let resized = resized(frame, input, fit);
-        let axis = |i: usize| Axis::new(frame[i], resized[i], input[i], resize);
-        Sampling { columns: axis(0), rows: axis(1) }
+        let is_centred = !matches!(fit, Fit::Corner(_));
+        let [columns, rows] =
+            [0, 1].map(|i| Axis::new(frame[i], resized[i], input[i], is_centred, resize));
+        let zoom = [0, 1].map(|i| match is_centred {
+            true => resized[i] as f32 / frame[i] as f32,
+            // YOLOX does not undo the rounding of the size.
+            false => fitting_zoom(frame, input) as f32,
+        });
+        let mapping = Mapping { zoom, offset: [columns.offset as f32, rows.offset as f32] };
+        Sampling { columns, rows, mapping }
     }
 
     pub fn frame_size(&self) -> [usize; 2] {
@@ -45,7 +80,12 @@ impl Sampling {
     }
 }
 
-/// The size that the whole frame is resized to. Crops round as torchvision's do.
+fn fitting_zoom(frame: [usize; 2], input: [usize; 2]) -> f64 {
+    (input[0] as f64 / frame[0] as f64).min(input[1] as f64 / frame[1] as f64)
+}
+
+/// The size that the whole frame is resized to. Crops round as torchvision's do, and letterboxes as
+/// Ultralytics' do.
 fn resized([width, height]: [usize; 2], input: [usize; 2], fit: Fit) -> [usize; 2] {
     match fit {
         Fit::Stretch => input,
@@ -58,20 +98,19 @@ fn resized([width, height]: [usize; 2], input: [usize; 2], fit: Fit) -> [usize; 
                 [across, across * height / width]
             }
         }
-        Fit::Letterbox(_) => {
-            let [across, down] = input;
-            if width * down >= height * across {
-                [across, ((across * height + width / 2) / width).max(1)]
-            } else {
-                [((down * width + height / 2) / height).max(1), down]
-            }
-        }
+        Fit::Letterbox(_) | Fit::Corner(_) => [width, height].map(|side| {
+            let exact = side as f64 * fitting_zoom([width, height], input);
+            let rounded = if let Fit::Corner(_) = fit { exact } else { exact.round_ties_even() };
+            (rounded as usize).max(1)
+        }),
     }
 }
 
 impl Axis {
-    fn new(frame: usize, resized: usize, input: usize, resize: Resize) -> Self {
-        let offset = if resized > input {
+    fn new(frame: usize, resized: usize, input: usize, is_centred: bool, resize: Resize) -> Self {
+        let offset = if !is_centred {
+0
+} else if resized > input {
             -(((resized - input) as f64 / 2.0).round_ties_even() as isize)
         } else {
             (input - resized) as isize / 2
@@ -109,6 +148,11 @@ impl Axis {
     pub fn span(&self, index: usize) -> Range<usize> {
         let first = self.table[index] as usize;
         first..first + self.table[self.input + index] as usize
+    }
+
+    /// The most pixels that make one of the input's.
+    pub fn taps(&self) -> usize {
+        self.table.len() / self.input - 2
     }
 
     /// The frame's pixels that are read at all.
@@ -179,11 +223,11 @@ mod tests {
     fn spans_stay_in_the_frame_and_never_move_back() {
         use Resize::*;
         let sizes = [[1, 1], [2, 700], [32768, 1], [33, 17], [224, 224], [1920, 1080]];
-        let fits = [Fit::Stretch, Fit::Crop(1.0), Fit::Crop(0.01), Fit::Letterbox([0; 3])];
+        let fits = [Fit::Stretch, Fit::Crop(1.0), Fit::Crop(0.01), Fit::Letterbox([0; 3]), Fit::Corner([0; 3])];
         for resize in [Nearest, Bilinear, AntialiasedBilinear, AntialiasedBicubic] {
             for (frame, fit) in sizes.iter().flat_map(|&size| fits.map(|fit| (size, fit))) {
                 for input in [[1, 1], [224, 224], [7, 90]] {
-                    let Sampling { columns, rows } = Sampling::new(frame, input, fit, resize);
+                    let Sampling { columns, rows, .. } = Sampling::new(frame, input, fit, resize);
                     for axis in [columns, rows] {
                         let spans: Vec<_> = (0..axis.input).map(|i| axis.span(i)).collect();
                         assert!(spans.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end));

@@ -85,6 +85,10 @@ impl ImageInput {
         }
     }
 
+    pub fn frame_bytes(&self) -> usize {
+        self.planes.len() * if self.data_type == DataType::F16 { 2 } else { 4 }
+    }
+
     /// `axes` leaves out the batch.
     pub fn new(info: &TensorInfo, axes: &[usize]) -> Result<Self> {
         if !matches!(info.data_type(), DataType::F32 | DataType::F16) {

@@ -1,6 +1,6 @@
 //! The file beside a plan: how it was built, and its checksum.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nvinfer_model::{DataType, Dim, TensorInfo};
 use nvinfer_sys::Version;
@@ -52,6 +52,11 @@ pub struct Metadata {
     pub(super) costs: Option<NodeCosts>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) outline: Option<Outline>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) properties: BTreeMap<String, String>,
+    /// The ONNX operations of the model, which tell some detectors apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) operations: Option<BTreeSet<String>>,
 }
 
 /// One change that was made to the model so that it runs faster.
@@ -131,6 +136,8 @@ impl Metadata {
             kept_in_fp32: Vec::new(),
             costs: None,
             outline: None,
+            properties: BTreeMap::new(),
+            operations: None,
         }
     }
 
@@ -226,6 +233,11 @@ impl Metadata {
     /// A sentence for each node that stays in FP32 although the precision is lower, with the reason.
     pub fn kept_in_fp32(&self) -> &[String] {
         &self.kept_in_fp32
+    }
+
+    /// The properties of the model that it was built from, such as its classes' names.
+    pub fn properties(&self) -> &BTreeMap<String, String> {
+        &self.properties
     }
 
     pub(crate) fn costs(&self) -> Option<&NodeCosts> {

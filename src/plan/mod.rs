@@ -113,10 +113,13 @@ impl Plan {
     #[cfg(feature = "model")]
     pub(crate) fn with_findings(
         mut self,
+        model: &nvinfer_model::Model,
         costs: NodeCosts,
         apart: Option<Result<(), String>>,
     ) -> Self {
         if let Some(metadata) = &mut self.metadata {
+            metadata.properties = model.properties();
+            metadata.operations = Some(model.operations().map(|it| it.1.to_owned()).collect());
             metadata.costs = Some(costs);
             metadata.independent_samples = apart == Some(Ok(()));
             metadata.samples_may_mix = apart.and_then(Result::err);

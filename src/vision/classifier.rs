@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::gpu::Batch;
 use super::gpu::kernels::{self, Activation};
 use super::pipeline::{ANSWER_ALIGNMENT, Answer, Pipeline, Task};
-use super::{AsFrame, Network, Preprocess};
+use super::{AsFrame, Network, Preprocess, TryFrame};
 use crate::error::{Error, Result, TensorFault};
 #[cfg(feature = "reference")]
 use crate::image::frame::Pixels;
@@ -59,9 +59,10 @@ impl Classifier {
     /// The scores are `[N, classes]`, with or without further axes of length 1.
     pub fn new(network: impl Into<Network>, preprocess: impl Into<Preprocess>) -> Result<Self> {
         let (mut network, mut preprocess) = (network.into(), preprocess.into());
-        network.take_over(&mut preprocess, None)?;
-        let pipeline = Pipeline::new(network, &preprocess)?;
-        let (_, scores) = pipeline.ends();
+        let ports = network.scoring_ports()?;
+        network.take_over(&mut preprocess, &ports, None)?;
+        let pipeline = Pipeline::new(network, &ports, &preprocess)?;
+        let scores = pipeline.ends().1[0].floats()?;
         if scores.axes.iter().filter(|&&length| length > 1).count() > 1 {
             return unsuitable(
                 &scores.info,
@@ -112,13 +113,13 @@ impl Classifier {
     /// Classifies a stream, and gives `each` every frame back with its best classes, in order.
     ///
     /// `frames` is drawn on another thread, so decoding overlaps the uploads, runs and downloads. A
-    /// run takes as many frames as the engine's largest batch, and waits for them; for a camera,
-    /// build for a batch of 1. The first error ends the stream, once `frames` has given the item
-    /// that it is working on.
-    pub fn classify_all<T: AsFrame + Send, E: From<Error>>(
+    /// run takes the frames that are ready, up to the engine's largest batch, and costs as much as
+    /// a full one. The first error ends the stream, once `frames` has given the item that it is
+    /// working on.
+    pub fn classify_all<T: TryFrame + Send, E: From<Error> + From<T::Error>>(
         &mut self,
         frames: impl IntoIterator<Item = T, IntoIter: Send>,
-        mut each: impl FnMut(T, Vec<Prediction>) -> Result<(), E>,
+        mut each: impl FnMut(T::Frame, Vec<Prediction>) -> Result<(), E>,
     ) -> Result<(), E> {
         let task = &self.task;
         self.pipeline
@@ -184,19 +185,15 @@ impl TopK {
 }
 
 impl Task for TopK {
-    fn reads_frame(&self) -> bool {
-        false
-    }
-
     fn answer_bytes(&self, _: [usize; 2]) -> usize {
         self.k * size_of::<Pair>()
     }
 
     unsafe fn on_gpu(&self, batch: &Batch) -> Result<()> {
         let job = kernels::TopK {
-            scores: batch.scores,
-            answers: batch.answers,
-            is_half: batch.is_half.into(),
+            scores: batch.addresses[0],
+            answers: batch.answers[0],
+            is_half: batch.outputs[0].is_half().into(),
             classes: self.classes as i32,
             k: self.k as i32,
             activation: self.activation(),
@@ -206,7 +203,8 @@ impl Task for TopK {
     }
 
     #[cfg(feature = "reference")]
-    fn on_cpu(&self, scores: &[f32], _: Pixels, _: &Sampling, answer: &mut [u8]) {
+    fn on_cpu(&self, outputs: &[Vec<f32>], _: Pixels, _: &Sampling, answer: &mut [u8]) {
+        let scores = &outputs[0];
         // Adding zero makes -0 equal to 0, and the sort keeps ties in order.
         let rank = |class: usize| scores[class] + 0.0;
         let mut classes: Vec<usize> = (0..self.classes).collect();

@@ -3,7 +3,7 @@
 use nvinfer_model::ends::{self, Shift};
 use nvinfer_model::{Model, Stretch};
 
-use super::network::{Runs, Scores, only_input};
+use super::network::{Ports, Runs, only_input};
 use super::{Layout, Network, Preprocess};
 use crate::error::Result;
 use crate::image::shapes::ImageInput;
@@ -14,6 +14,7 @@ impl Network {
     pub(super) fn take_over(
         &mut self,
         preprocess: &mut Preprocess,
+        ports: &Ports,
         scores: Option<Option<Layout>>,
     ) -> Result<Option<[Stretch; 2]>> {
         let model = match &mut self.runs {
@@ -22,8 +23,10 @@ impl Network {
             Runs::Reference(model) if self.fold == Some(true) => model,
             _ => return Ok(None),
         };
-        let name = Scores::choose(&model.outputs(), self.output.as_deref())?.name().to_owned();
-        model.select_outputs(&[&name])?;
+        // Choosing outputs drops the inputs that they do not need, and the ports name them all.
+        if ports.constants.is_empty() {
+            model.select_outputs(&Vec::from_iter(ports.outputs.iter().map(String::as_str)))?;
+        }
         // An offset becomes part of the mean, which a scale of zero would wipe out.
         if !preprocess.scale.contains(&0.0)
             && let Some(Shift { channels, nodes }) = ends::take_shift(model)?

@@ -32,14 +32,16 @@ mod labels;
 mod network;
 mod paint;
 mod pipeline;
+mod preprocessor;
 mod segmenter;
 
 pub use classifier::{Classifier, Prediction, Softmax};
 pub use labels::{Labels, Palette};
 pub use network::Network;
+pub use preprocessor::{Preprocessed, Preprocessor};
 pub use segmenter::{Render, Segmentation, Segmenter, Upsample};
 
 pub use crate::image::{
-    AsFrame, ChannelOrder, ColourSpace, Fit, Frame, Image, Layout, PixelFormat, Plane, Preprocess,
-    Preset, Resize,
+    AsFrame, ChannelOrder, ColourSpace, Fit, Frame, Image, Layout, Mapping, PixelFormat, Plane, Preprocess,
+    Preset, Resize, TryFrame,
 };

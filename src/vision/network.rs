@@ -1,12 +1,13 @@
-//! What a classifier or a segmenter runs, and which of its tensors it uses.
+//! What a classifier, a segmenter or a detector runs, and which of its tensors it uses.
 
-use nvinfer_model::{DataType, Dim, TensorInfo};
+use nvinfer_model::{DataType, Dim, Tensor, TensorInfo};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::image::shapes::unsuitable;
+use crate::image::shapes::{Planes, unsuitable};
 
-/// What a [`Classifier`](super::Classifier) or a [`Segmenter`](super::Segmenter) runs.
+/// What a [`Classifier`](super::Classifier), a [`Segmenter`](super::Segmenter) or a
+/// [`Detector`](super::Detector) runs.
 ///
 /// An `&Engine` converts to one, so naming this type is needed only for its options. The network
 /// has one input, for pictures. If its width and height are dynamic, they are those that the engine
@@ -47,8 +48,8 @@ impl Network {
         }
     }
 
-    /// Lets the classifier or the segmenter build the engine, without the work that its own kernels
-    /// can do for nothing. See [`Network::fold`].
+    /// Lets the classifier, segmenter or detector build the engine, without the work that its own
+    /// kernels can do for nothing. See [`Network::fold`].
     #[cfg(feature = "model")]
     pub fn build(builder: &crate::build::Builder, model: &nvinfer_model::Model) -> Self {
         Network::of(Runs::Build(Box::new(builder.clone()), model.clone()))
@@ -71,7 +72,7 @@ impl Network {
         Network { fold: Some(fold), ..self }
     }
 
-    /// Names the output that holds the scores, for a network that has several.
+    /// Names the output that holds the scores, or a YOLO's boxes, for a network that has several.
     pub fn output(self, name: impl Into<String>) -> Self {
         Network { output: Some(name.into()), ..self }
     }
@@ -89,56 +90,101 @@ impl Network {
     pub(super) fn take_over(
         &mut self,
         _: &mut super::Preprocess,
+        _: &Ports,
         _: Option<Option<super::Layout>>,
     ) -> Result<Option<[nvinfer_model::Stretch; 2]>> {
         Ok(None)
     }
 }
 
-fn names(tensors: &[TensorInfo]) -> Vec<&str> {
+pub(super) fn names(tensors: &[TensorInfo]) -> Vec<&str> {
     tensors.iter().map(TensorInfo::name).collect()
+}
+
+pub(super) fn refuse<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Error::Network { reason: reason.into() })
 }
 
 pub(super) fn only_input(inputs: &[TensorInfo]) -> Result<&TensorInfo> {
     match inputs {
         [input] => Ok(input),
-        _ => Err(Error::Network {
-            reason: format!("it must have one input, and has {:?}", names(inputs)),
-        }),
+        _ => refuse(format!("it must have one input, and has {:?}", names(inputs))),
     }
 }
 
-/// The output that holds the scores.
+/// The input or output `name` among `tensors`.
+pub(super) fn find<'a>(tensors: &'a [TensorInfo], name: &str) -> Result<&'a TensorInfo> {
+    let missing = || refuse(format!("it has no output {name:?}; it has {:?}", names(tensors)));
+    tensors.iter().find(|tensor| tensor.name() == name).map_or_else(missing, Ok)
+}
+
+impl Network {
+    pub(super) fn inputs_and_outputs(&self) -> [Vec<TensorInfo>; 2] {
+        match &self.runs {
+            Runs::Engine(engine) => [engine.inputs(), engine.outputs()].map(<[_]>::to_vec),
+            #[cfg(feature = "model")]
+            Runs::Build(_, model) => [model.inputs(), model.outputs()],
+            #[cfg(feature = "reference")]
+            Runs::Reference(model) => [model.inputs(), model.outputs()],
+        }
+    }
+
+    /// The ports of a classifier or a segmenter.
+    pub(super) fn scoring_ports(&self) -> Result<Ports> {
+        let [inputs, outputs] = self.inputs_and_outputs();
+        let scores = match (&self.output, &outputs[..]) {
+            (Some(name), _) => find(&outputs, name)?,
+            (None, [only]) => only,
+            (None, _) => {
+                let known = names(&outputs);
+                return refuse(format!("say which of its outputs {known:?} holds the scores"));
+            }
+        };
+        let image = only_input(&inputs)?.name().to_owned();
+        Ok(Ports { image, constants: Vec::new(), outputs: vec![scores.name().to_owned()] })
+    }
+}
+
+/// The tensors of a network that a task uses. The inputs are all that it has.
+#[derive(Clone, Debug)]
+pub(super) struct Ports {
+    pub image: String,
+    pub constants: Vec<(String, Constant)>,
+    pub outputs: Vec<String>,
+}
+
+/// What an input beside the picture holds for each frame.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Constant {
+    Ones,
+    /// The width and the height of the picture's input.
+    Size,
+}
+
+impl Constant {
+    pub fn tensor(self, info: &TensorInfo, shape: Vec<usize>, image: Planes) -> Result<Tensor> {
+        let value = |index: usize| match self {
+            Constant::Ones => 1,
+            Constant::Size => image.size()[index % 2] as i64,
+        };
+        let values = (0..shape.iter().product()).map(value).collect();
+        Ok(Tensor::new(shape, values)?.cast(info.data_type())?)
+    }
+}
+
+/// An output that a task reads.
 #[derive(Clone, Debug)]
 pub(super) struct Scores {
-    /// Of `F32` or `F16`.
     pub info: TensorInfo,
-    /// The shape of one frame's scores, whose product is from 1 to `i32::MAX`.
+    /// The shape of one frame's part, whose product is from 1 to `i32::MAX`.
     pub axes: Vec<usize>,
 }
 
 impl Scores {
-    pub fn choose<'a>(outputs: &'a [TensorInfo], name: Option<&str>) -> Result<&'a TensorInfo> {
-        let known = names(outputs);
-        let chosen = match (name, outputs) {
-            (None, [only]) => Ok(only),
-            (None, _) => Err(format!("say which of its outputs {known:?} holds the scores")),
-            (Some(name), _) => (outputs.iter().find(|output| output.name() == name))
-                .ok_or_else(|| format!("it has no output {name:?}; it has {known:?}")),
-        };
-        chosen.map_err(|reason| Error::Network { reason })
-    }
-
     /// `shape` is the one that the output has in a run of `batch` frames.
     pub fn new(output: &TensorInfo, shape: &[usize], batch: usize) -> Result<Self> {
         let dims = shape.iter().map(Dim::from).collect();
         let info = TensorInfo::new(output.name(), output.data_type(), Some(dims));
-        if !matches!(info.data_type(), DataType::F32 | DataType::F16) {
-            return unsuitable(
-                &info,
-                "must hold f32 or f16 scores; choose the tensor before any argmax",
-            );
-        }
         let axes = match shape {
             [first, axes @ ..] if *first == batch => axes,
             _ if batch == 1 => shape,
@@ -153,6 +199,21 @@ impl Scores {
             return unsuitable(&info, "must hold from 1 to 2147483647 scores for each frame");
         }
         Ok(Scores { axes: axes.to_vec(), info })
+    }
+
+    /// Refuses any type but `F32` and `F16`.
+    pub fn floats(&self) -> Result<&Self> {
+        match self.info.data_type() {
+            DataType::F32 | DataType::F16 => Ok(self),
+            _ => unsuitable(
+                &self.info,
+                "must hold f32 or f16 scores; choose the tensor before any argmax",
+            ),
+        }
+    }
+
+    pub fn is_half(&self) -> bool {
+        self.info.data_type() == DataType::F16
     }
 
     pub fn len(&self) -> usize {

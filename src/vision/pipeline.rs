@@ -1,4 +1,4 @@
-//! What a classifier and a segmenter share: frames go in, and each comes out with an answer.
+//! What a classifier, a segmenter and a detector share: frames go in, and each comes out with an answer.
 //!
 //! Work is in flight only within a call here, and a guard on that call's own stack waits for it. So
 //! neither a panic nor `mem::forget` can free a frame that the GPU is reading.
@@ -6,16 +6,17 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
-use std::{iter, thread};
 
 #[cfg(feature = "reference")]
 use super::cpu::Cpu;
 use super::gpu::{Batch, Gpu, Schedule};
-use super::network::{Runs, Scores};
-use super::{AsFrame, Frame, Network, Preprocess};
+use super::network::{Ports, Runs, Scores};
+use super::{AsFrame, Frame, Mapping, Network, Preprocess, TryFrame};
 use crate::engine::Engine;
-use crate::error::{Error, Result, TensorFault};
+use crate::error::{Error, Result};
+use crate::gpu::Device;
 #[cfg(feature = "reference")]
 use crate::image::frame::Pixels;
 use crate::image::recipe::Recipe;
@@ -29,10 +30,18 @@ pub(super) const SLOTS: usize = 3;
 /// Each answer of a batch starts at the next multiple of this.
 pub(super) const ANSWER_ALIGNMENT: usize = 8;
 
-/// What is made of a network's scores. For each frame it is a block of bytes, the answer.
+/// What is made of a network's outputs. For each frame it is a block of bytes, the answer.
 pub(super) trait Task {
     /// Whether it reads all of the frame, and not only the part that the network sees.
-    fn reads_frame(&self) -> bool;
+    fn reads_frame(&self) -> bool {
+        false
+    }
+
+    /// Whether its kernels write only a little of an answer. They then write to the host, and the
+    /// rest of the answer holds anything.
+    fn is_sparse(&self) -> bool {
+        false
+    }
 
     /// The size of the answer for a frame of this size.
     fn answer_bytes(&self, size: [usize; 2]) -> usize;
@@ -40,19 +49,20 @@ pub(super) trait Task {
     /// Enqueues the kernels that write the batch's answers.
     ///
     /// # Safety
-    /// The scores are those that the task was made for, and each answer has the room that it asked
+    /// The outputs are those that the task was made for, and each answer has the room that it asked
     /// for. They, the frames and `self` are left alone until the stream is done.
     unsafe fn on_gpu(&self, batch: &Batch) -> Result<()>;
 
     /// The twin of [`Task::on_gpu`], for one frame. `answer` starts as zeros.
     #[cfg(feature = "reference")]
-    fn on_cpu(&self, scores: &[f32], frame: Pixels, sampling: &Sampling, answer: &mut [u8]);
+    fn on_cpu(&self, outputs: &[Vec<f32>], frame: Pixels, sampling: &Sampling, answer: &mut [u8]);
 }
 
 /// A task's bytes for a frame of this size. They are aligned for a `u32`, and may end in padding.
 #[derive(Clone, Copy)]
 pub(super) struct Answer<'a> {
     pub size: [usize; 2],
+    pub mapping: Mapping,
     pub bytes: &'a [u8],
 }
 
@@ -63,11 +73,10 @@ pub(super) enum Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(network: Network, preprocess: &Preprocess) -> Result<Self> {
-        let output = network.output.as_deref();
+    pub fn new(network: Network, ports: &Ports, preprocess: &Preprocess) -> Result<Self> {
         let on_gpu = |engine: &Engine| {
             let mapped = network.mapped_memory.unwrap_or(engine.device().is_integrated());
-            Ok(Pipeline::Gpu(Box::new(Gpu::new(engine, output, preprocess, mapped)?)))
+            Ok(Pipeline::Gpu(Box::new(Gpu::new(engine, ports, preprocess, mapped)?)))
         };
         match &network.runs {
             Runs::Engine(engine) => on_gpu(engine),
@@ -79,7 +88,7 @@ impl Pipeline {
             }
             #[cfg(feature = "reference")]
             Runs::Reference(model) => {
-                Ok(Pipeline::Cpu(Box::new(Cpu::new(model, output, preprocess)?)))
+                Ok(Pipeline::Cpu(Box::new(Cpu::new(model, ports, preprocess)?)))
             }
         }
     }
@@ -96,12 +105,20 @@ impl Pipeline {
         self.gpu().map(Gpu::context)
     }
 
+    pub fn device(&self) -> Option<Device> {
+        self.context().map(|context| context.engine().device())
+    }
+
+    pub fn max_batch_size(&self) -> usize {
+        self.gpu().map_or(1, Gpu::max_batch_size)
+    }
+
     /// What goes into the network, and what comes out.
-    pub fn ends(&self) -> (&Recipe, &Scores) {
+    pub fn ends(&self) -> (&Recipe, &[Scores]) {
         match self {
-            Pipeline::Gpu(gpu) => (gpu.recipe(), gpu.scores()),
+            Pipeline::Gpu(gpu) => (gpu.recipe(), gpu.outputs()),
             #[cfg(feature = "reference")]
-            Pipeline::Cpu(cpu) => (&cpu.recipe, &cpu.scores),
+            Pipeline::Cpu(cpu) => (&cpu.recipe, &cpu.outputs),
         }
     }
 
@@ -128,10 +145,7 @@ impl Pipeline {
 
     fn answer(&self, slot: usize, index: usize) -> Result<Answer<'_>> {
         match self {
-            Pipeline::Gpu(gpu) if gpu.has_nan(slot, index) => {
-                Err(TensorFault::NanScores.of(gpu.scores().info.name()))
-            }
-            Pipeline::Gpu(gpu) => Ok(gpu.answer(slot, index)),
+            Pipeline::Gpu(gpu) => gpu.answer(slot, index),
             #[cfg(feature = "reference")]
             Pipeline::Cpu(cpu) => Ok(cpu.answer(slot)),
         }
@@ -163,24 +177,21 @@ impl Pipeline {
     }
 
     /// Draws `frames` on a thread of their own, and gives each to `each` with its answer, in order.
-    pub fn run_all<T: AsFrame + Send, E: From<Error>>(
+    pub fn run_all<T: TryFrame + Send, E: From<Error> + From<T::Error>>(
         &mut self,
         task: &dyn Task,
         frames: impl Iterator<Item = T> + Send,
-        mut each: impl FnMut(T, Answer) -> Result<(), E>,
+        mut each: impl FnMut(T::Frame, Answer) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (most, stopped) = (self.gpu().map_or(1, Gpu::max_batch_size), &AtomicBool::new(false));
+        let stopped = &AtomicBool::new(false);
         thread::scope(move |scope| {
-            let (sender, batches) = mpsc::sync_channel(1);
+            // With the frame that the thread holds, one batch waits.
+            let (sender, ready) = mpsc::sync_channel(self.max_batch_size() - 1);
             scope.spawn(move || {
-                let mut frames = frames.take_while(|_| !stopped.load(Ordering::Relaxed)).fuse();
-                let batches = iter::repeat_with(|| frames.by_ref().take(most).collect::<Vec<T>>());
-                batches
-                    .take_while(|batch| !batch.is_empty())
-                    .try_for_each(|batch| sender.send(batch))
-                    .ok();
+                let mut frames = frames.take_while(|_| !stopped.load(Ordering::Relaxed));
+                frames.try_for_each(|frame| sender.send(frame)).ok();
             });
-            let result = Flight::new(self, task).stream(&batches, &mut each);
+            let result = Flight::new(self, task).stream(&ready, &mut each);
             stopped.store(true, Ordering::Relaxed);
             result
         })
@@ -208,7 +219,7 @@ impl<'a, T: AsFrame> Flight<'a, T> {
 
     fn submit(&mut self, batch: Vec<T>, schedule: Schedule) -> Result<()> {
         let position = self.batches.len();
-        assert!(position < SLOTS && (position == 0 || schedule == Schedule::Later));
+        assert!(position < SLOTS && (position == 0 || schedule == Schedule::Stream));
         self.batches.push_back(batch);
         let frames: Vec<Frame> = self.batches[position].iter().map(T::as_frame).collect();
         // SAFETY: the slot is not one of those in flight. The frames' owners are neither moved nor
@@ -230,29 +241,39 @@ impl<'a, T: AsFrame> Flight<'a, T> {
         frames.try_for_each(|(index, frame)| each(frame, self.pipeline.answer(slot, index)?))
     }
 
-    fn stream<E: From<Error>>(
+    fn stream<Item: TryFrame<Frame = T>, E: From<Error> + From<Item::Error>>(
         &mut self,
-        batches: &mpsc::Receiver<Vec<T>>,
+        ready: &mpsc::Receiver<Item>,
         each: &mut impl FnMut(T, Answer) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut schedule = Schedule::First;
+        let most = self.pipeline.max_batch_size();
+        // The CPU has finished a frame when it has taken it.
+        let slots = if self.pipeline.gpu().is_some() { SLOTS } else { 1 };
+        let (mut batch, mut end) = (Vec::new(), None);
         loop {
-            // A camera's answer must not wait for its next frame.
-            let next = match self.batches.len() {
-                0 => batches.recv().ok(),
-                SLOTS => None,
-                _ => batches.try_recv().ok(),
-            };
-            match next {
-                None if self.batches.is_empty() => return Ok(()),
-                None => self.deliver(each)?,
-                Some(batch) => {
-                    if let Err(error) = self.submit(batch, schedule) {
-                        (1..self.batches.len()).try_for_each(|_| self.deliver(each))?;
-                        return Err(error.into());
-                    }
-                    schedule = Schedule::Later;
+            while batch.len() < most && end.is_none() && self.batches.len() < slots {
+                // No answer waits for a later frame, which a camera may never give.
+                let next = match self.batches.is_empty() && batch.is_empty() {
+                    true => ready.recv().map_err(Into::into),
+                    false => ready.try_recv(),
+                };
+                match next.map(Item::try_frame) {
+                    Ok(Ok(frame)) => batch.push(frame),
+                    Ok(Err(error)) => end = Some(Err(error.into())),
+                    Err(mpsc::TryRecvError::Disconnected) => end = Some(Ok(())),
+                    Err(mpsc::TryRecvError::Empty) => break,
                 }
+            }
+            // A batch that is not full starts only when the GPU has nothing else to do.
+            if batch.len() == most || !batch.is_empty() && self.batches.is_empty() {
+                if let Err(error) = self.submit(std::mem::take(&mut batch), Schedule::Stream) {
+                    (1..self.batches.len()).try_for_each(|_| self.deliver(each))?;
+                    return Err(error.into());
+                }
+            } else if self.batches.is_empty() {
+                return end.unwrap_or(Ok(()));
+            } else {
+                self.deliver(each)?;
             }
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::paint::{Painter, Parts};
 use super::pipeline::{Answer, Pipeline};
-use super::{AsFrame, Frame, Layout, Network, Palette, PixelFormat, Preprocess};
+use super::{AsFrame, Frame, Layout, Network, Palette, PixelFormat, Preprocess, TryFrame};
 use crate::error::{Error, Result};
 use crate::image::shapes::{Planes, unsuitable};
 use crate::run::Context;
@@ -74,9 +74,10 @@ impl Segmenter {
         mut preprocess: Preprocess,
         layout: Option<Layout>,
     ) -> Result<Self> {
-        let stretches = network.take_over(&mut preprocess, Some(layout))?;
-        let pipeline = Pipeline::new(network, &preprocess)?;
-        let (recipe, scores) = pipeline.ends();
+        let ports = network.scoring_ports()?;
+        let stretches = network.take_over(&mut preprocess, &ports, Some(layout))?;
+        let pipeline = Pipeline::new(network, &ports, &preprocess)?;
+        let (recipe, scores) = (pipeline.ends().0, pipeline.ends().1[0].floats()?);
         let layout = layout.unwrap_or(recipe.input.planes.layout);
         let grid = match *scores.axes {
             [first, second, third] => Planes::new([first, second, third], layout),
@@ -86,8 +87,7 @@ impl Segmenter {
         if !grid.is_addressable() || grid.channels > Segmentation::UNSEEN.into() {
             return unsuitable(&scores.info, "has over 65535 classes, or a side over 32768");
         }
-        let device = pipeline.context().map(|context| context.engine().device());
-        Ok(Segmenter { painter: Painter::new(grid, stretches, device)?, pipeline })
+        Ok(Segmenter { painter: Painter::new(grid, stretches, pipeline.device())?, pipeline })
     }
 
     /// The context that runs the engine, unless the CPU reference runs instead.
@@ -152,10 +152,10 @@ impl Segmenter {
 
     /// Segments a stream, and gives `each` every frame back with its result, in order. It batches,
     /// overlaps and ends as [`Classifier::classify_all`](super::Classifier::classify_all) does.
-    pub fn segment_all<T: AsFrame + Send, E: From<Error>>(
+    pub fn segment_all<T: TryFrame + Send, E: From<Error> + From<T::Error>>(
         &mut self,
         frames: impl IntoIterator<Item = T, IntoIter: Send>,
-        mut each: impl FnMut(T, Segmentation<'_>) -> Result<(), E>,
+        mut each: impl FnMut(T::Frame, Segmentation<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let painter = &self.painter;
         self.pipeline.run_all(painter, frames.into_iter(), move |frame, answer| {

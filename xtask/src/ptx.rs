@@ -59,7 +59,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         if path.extension().is_none_or(|extension| extension != "cu") {
             continue;
         }
-        let source = fs::read_to_string(&path)?;
+        let source = stamp::source(&path)?;
         let ptx = compile(&nvrtc, &source).with_context(|| format!("{}", path.display()))?;
         for directive in DIRECTIVES {
             ensure!(ptx.lines().any(|line| line == directive), "the PTX lacks {directive:?}");

@@ -50,6 +50,7 @@ pub struct GraphBuilder {
     inputs: Vec<Value>,
     outputs: Vec<Value>,
     opsets: Vec<Opset>,
+    pub(crate) properties: Vec<onnx::Property>,
     layer: String,
     layer_has_node: bool,
     mistake: Option<String>,
@@ -90,6 +91,7 @@ impl GraphBuilder {
             inputs: Vec::new(),
             outputs: Vec::new(),
             opsets: vec![Opset { version: onnx::OPSET, ..Opset::default() }],
+            properties: Vec::new(),
             layer: String::new(),
             layer_has_node: false,
             mistake: None,
@@ -257,6 +259,7 @@ impl GraphBuilder {
             producer_name: Some(Bytes::from_static(b"nvinfer")),
             graph,
             opsets: self.opsets,
+            properties: self.properties,
             ..ModelProto::default()
         }))
     }

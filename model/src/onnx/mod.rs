@@ -38,6 +38,7 @@ messages! {
         2 producer_name: Option<Bytes>,
         7 graph: Graph,
         8 opsets: Vec<Opset>,
+        14 properties: Vec<Property>,
         20 training: Vec<Training>,
         25 functions: Vec<Function>,
     }
@@ -124,6 +125,12 @@ messages! {
     Entry {
         1 key: String,
         2 value: String,
+    }
+
+    /// Bytes, since a model is usable whatever its author wrote here.
+    Property {
+        1 key: Bytes,
+        2 value: Bytes,
     }
 
     ValueInfo {

@@ -14,6 +14,7 @@ pub(crate) mod rewrite;
 pub(crate) mod scopes;
 mod sigmoid;
 mod split_products;
+mod suppression;
 
 use std::sync::Arc;
 

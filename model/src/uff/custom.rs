@@ -105,6 +105,10 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
+    pub(super) fn new(node: &'a node::Node<'a>, operands: &'a [emit::Operand], out: &'a mut Emitter) -> Self {
+        Node { node, operands, out }
+    }
+
     /// The node's name.
     pub fn name(&self) -> &'a str {
         &self.node.id
@@ -228,7 +232,7 @@ pub(super) fn lower(
     node: &node::Node,
     operands: &[emit::Operand],
 ) -> Checked<emit::Operand> {
-    let result = closure(&mut Node { node, operands, out }).map_err(|fault| fault.to_string())?;
+    let result = closure(&mut Node::new(node, operands, out)).map_err(|fault| fault.to_string())?;
     let shape = result.shape.iter().map(Size::from_dim).collect::<Checked<Vec<_>>>()?;
     let layout = size::identity(shape.len());
     Flow::new(result.value, result.data_type, shape, layout).map(emit::Operand::Computed)

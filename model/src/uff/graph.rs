@@ -85,7 +85,8 @@ impl<'a> Index<'a> {
             match states[position] {
                 State::New => {
                     states[position] = State::Open;
-                    if !fed[position] {
+                    // Anchors do not depend on their inputs, which a converted graph may lack.
+                    if !fed[position] && self.nodes[position].operation != "_GridAnchor_TRT" {
                         inputs[position] = self.inputs(position)?;
                     }
                     stack.push((position, true));

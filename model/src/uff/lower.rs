@@ -59,6 +59,9 @@ impl<'a> Lowering<'a> {
                 handover: None,
             };
             out.begin(&node.id);
+            if self.is_nms(position) && !self.schedule.readers[position].is_empty() {
+                return Err(blame(node, "it must be an output, since a detector does its NMS"));
+            }
             let result = if self.fed[position] {
                 let witness = witnesses[position].map(|at| Witness {
                     node: &self.nodes[at],
@@ -75,6 +78,7 @@ impl<'a> Lowering<'a> {
                 let claim = match step.handover {
                     Some(Handover::BiasAdded(_) | Handover::Padding(_)) => Claim::Unnamed,
                     Some(Handover::Weights(_)) => Claim::Reordered,
+                    None if self.is_nms(position) => Claim::Unnamed,
                     None if self.fed[position] => Claim::Interface,
                     None if is_output && flow.layout.is_sorted() => Claim::Interface,
                     None if is_output => Claim::Reordered,
@@ -104,6 +108,8 @@ impl<'a> Lowering<'a> {
 
         for &(name, position) in &self.outputs {
             let result = &results[&position];
+            let renamed = format!("{}/scores", self.nodes[position].id);
+            let name = if self.is_nms(position) { &renamed } else { name };
             out.begin(name);
             let tensor = out.place(result, &size::identity(result.rank()), result.data_type());
             let tensor = tensor.map_err(|reason| blame(&self.nodes[position], &reason))?;
@@ -125,6 +131,10 @@ impl<'a> Lowering<'a> {
     fn built_in(&self, position: usize) -> Option<&'a Node<'a>> {
         let node = &self.nodes[position];
         (!self.fed[position] && self.options.uff_operations.find(node).is_none()).then_some(node)
+    }
+
+    fn is_nms(&self, position: usize) -> bool {
+        self.built_in(position).is_some_and(|node| node.operation == ops::ssd::NMS)
     }
 
     fn next(&self, position: usize, results: &Results) -> Option<Next<'a>> {

@@ -5,7 +5,7 @@ use crate::gpu::driver::CUdeviceptr;
 use crate::gpu::{Device, Kernel, Module, StreamRef, ptx};
 use crate::image::format::Matrix;
 
-const TILE: [u32; 2] = [32, 8];
+pub const TILE: [u32; 2] = [32, 8];
 const TOP_K_THREADS: u32 = 128;
 
 /// A frame as kernels read it. The addresses are where its corner would be: only the part that is
@@ -35,6 +35,8 @@ pub struct Preprocess {
     pub strides: [i32; 2],
     pub is_half: i32,
     pub swap_red_and_blue: i32,
+    /// Whether at most 2x2 pixels make each of the input's.
+    pub has_few_taps: i32,
     pub fill: [u8; 4],
     pub mean: [f32; 3],
     pub scale: [f32; 3],
@@ -104,7 +106,7 @@ pub struct Kernels {
     paint: Kernel,
 }
 
-fn tiles(size: [i32; 2]) -> [u32; 2] {
+pub fn tiles(size: [i32; 2]) -> [u32; 2] {
     [0, 1].map(|axis| size[axis].unsigned_abs().div_ceil(TILE[axis]))
 }
 

@@ -3,28 +3,27 @@
 //! One context does every run. Uploads and downloads have streams of their own and a slot of memory
 //! for each batch in flight, so that they overlap the runs of other batches.
 
-mod engine;
+pub mod engine;
+pub mod feed;
 pub mod kernels;
-mod upload;
+pub mod upload;
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use engine::ImageEngine;
-use kernels::{Kernels, Picture};
-use nvinfer_model::DataType;
-use upload::{Lane, Region, Route};
+use feed::{Feeder, Lanes, Placed};
+use kernels::Kernels;
+use upload::Route;
 
-use super::network::Scores;
+use super::network::{Ports, Scores};
 use super::pipeline::{ANSWER_ALIGNMENT, Answer, SLOTS, Task};
 use super::{Frame, Preprocess};
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Result, TensorFault};
 use crate::gpu::driver::CUdeviceptr;
-use crate::gpu::{Device, DeviceBuffer, Event, Float, NanScan, Staging, Stream, StreamRef, copy};
+use crate::gpu::{Device, Event, Float, NanScan, Staging, Stream, StreamRef};
 use crate::image::recipe::Recipe;
-use crate::image::sampling::Sampling;
 use crate::run::Context;
 
 /// Up to this size, kernels write answers straight to the host: that is quicker than a download.
@@ -37,20 +36,9 @@ pub enum Schedule {
     Alone,
     /// Alone, and with its stages timed.
     Timed,
-    /// The first of a stream. It is full, unless it is also the last.
-    First,
-    /// A later one. It runs as a full batch even if it is not, because TensorRT-RTX takes about
+    /// One of a stream. It runs as a full batch even if it is not, because TensorRT-RTX takes about
     /// a second to compile for a new shape.
-    Later,
-}
-
-/// A frame of a batch, as a task's kernels see it.
-pub struct Placed {
-    pub picture: Picture,
-    pub sampling: Arc<Sampling>,
-    tables: [CUdeviceptr; 2],
-    /// Within the batch's answers, which follow each other.
-    pub answer: Range<usize>,
+    Stream,
 }
 
 /// What a task's kernels work on.
@@ -58,17 +46,20 @@ pub struct Batch<'a> {
     pub kernels: &'a Kernels,
     pub stream: StreamRef,
     pub frames: &'a [Placed],
-    pub scores: CUdeviceptr,
-    pub is_half: bool,
-    pub answers: CUdeviceptr,
+    pub outputs: &'a [Scores],
+    /// Where each of those is.
+    pub addresses: &'a [CUdeviceptr],
+    /// Where each frame's answer is. They follow each other, aligned.
+    pub answers: &'a [CUdeviceptr],
 }
 
 struct Slot {
-    lanes: Vec<Lane>,
-    frames: Vec<Placed>,
+    lanes: Lanes,
     answers: Staging,
-    /// With a row for each frame's scores.
-    nan: NanScan,
+    /// Where each frame's answer is in those.
+    places: Vec<Range<usize>>,
+    /// For each output, with a row for each frame.
+    nan: Vec<NanScan>,
     done: Event,
 }
 
@@ -76,9 +67,7 @@ struct Slot {
 pub struct Gpu {
     device: Device,
     engine: ImageEngine,
-    recipe: Recipe,
-    mean_image: Option<DeviceBuffer<f32>>,
-    kernels: Kernels,
+    feeder: Feeder,
     mapped: bool,
     uploads: Stream,
     downloads: Stream,
@@ -90,31 +79,17 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(
-        engine: &Engine,
-        output: Option<&str>,
-        preprocess: &Preprocess,
-        mapped: bool,
-    ) -> Result<Self> {
+    pub fn new(engine: &Engine, ports: &Ports, preprocess: &Preprocess, mapped: bool) -> Result<Self> {
         let device = engine.device();
         let _current = device.enter()?;
-        let engine = ImageEngine::new(engine, output)?;
-        let recipe = Recipe::new(preprocess, engine.input.clone())?;
-        let mean_image =
-            recipe.mean_image.as_ref().map(|mean| DeviceBuffer::from_slice(device, mean));
+        let engine = ImageEngine::new(engine, ports)?;
         let slot = |_| {
-            let (nan, done) = (NanScan::new(device, engine.batch[1])?, Event::new(device)?);
-            Ok(Slot {
-                lanes: Vec::new(),
-                frames: Vec::new(),
-                answers: Staging::default(),
-                nan,
-                done,
-            })
+            let nan = engine.outputs.iter().map(|_| NanScan::new(device, engine.batch[1]));
+            let (lanes, answers, places) = Default::default();
+            Ok(Slot { lanes, answers, places, nan: nan.collect::<Result<_>>()?, done: Event::new(device)? })
         };
         Ok(Gpu {
-            mean_image: mean_image.transpose()?,
-            kernels: Kernels::load(device)?,
+            feeder: Feeder::new(device, Recipe::new(preprocess, engine.input.clone())?)?,
             uploads: Stream::new(device)?,
             downloads: Stream::new(device)?,
             handover: Event::new(device)?,
@@ -122,17 +97,16 @@ impl Gpu {
             slots: (0..SLOTS).map(slot).collect::<Result<_>>()?,
             device,
             engine,
-            recipe,
             mapped,
         })
     }
 
     pub fn recipe(&self) -> &Recipe {
-        &self.recipe
+        &self.feeder.recipe
     }
 
-    pub fn scores(&self) -> &Scores {
-        &self.engine.scores
+    pub fn outputs(&self) -> &[Scores] {
+        &self.engine.outputs
     }
 
     pub fn context(&self) -> &Context {
@@ -146,7 +120,7 @@ impl Gpu {
     /// Enqueues all the work for `frames`, which are at least one and at most a batch.
     ///
     /// # Safety
-    /// The slot is idle, and so are all the others unless `schedule` is `Later`. The frames' memory and
+    /// The slot is idle, and so are all the others unless `schedule` is `Stream`. The frames' memory and
     /// `task` are left alone until [`Gpu::wait`] succeeds or [`Gpu::settle`] returns, even if this
     /// fails or panics.
     pub unsafe fn submit(
@@ -160,23 +134,25 @@ impl Gpu {
         let work = self.engine.stream();
         let [uploads, downloads] = match schedule {
             Schedule::Alone | Schedule::Timed => [work; 2],
-            Schedule::First | Schedule::Later => [self.uploads.get(), self.downloads.get()],
+            Schedule::Stream => [self.uploads.get(), self.downloads.get()],
         };
         let [fewest, most] = self.engine.batch;
-        let batch = if schedule == Schedule::Later { most } else { frames.len().max(fewest) };
+        let batch = if schedule == Schedule::Stream { most } else { frames.len().max(fewest) };
+        assert!(frames.len() <= most);
         let mark = |gpu: &Gpu, index: usize| match schedule {
             Schedule::Timed => gpu.marks[index].record_on(work),
             _ => Ok(()),
         };
 
         // SAFETY: the slot's memory is idle, and the caller keeps the frames. The engine's buffers
-        // are used only on `work`, in order, and every batch of a stream has the size of its first.
+        // are used only on `work`, in order, and every batch of a stream has the same size.
         unsafe {
             mark(self, 0)?;
-            self.place(slot, frames, task, uploads)?;
+            let route = Route { mapped: self.mapped, stream: uploads, event: &self.handover };
+            self.feeder.place(&mut self.slots[slot].lanes, frames, task.reads_frame(), route)?;
             work.follow(uploads, &self.handover)?;
             mark(self, 1)?;
-            self.preprocess(slot)?;
+            self.feeder.preprocess(&self.slots[slot].lanes.frames, self.engine.input_address, work)?;
             mark(self, 2)?;
             self.engine.enqueue(batch)?;
             mark(self, 3)?;
@@ -191,108 +167,46 @@ impl Gpu {
         self.slots[slot].done.record_on(downloads)
     }
 
-    /// # Safety
-    /// As for [`Gpu::submit`].
-    unsafe fn place(
-        &mut self,
-        slot: usize,
-        frames: &[Frame],
-        task: &dyn Task,
-        stream: StreamRef,
-    ) -> Result<()> {
-        let Slot { lanes, frames: placed, .. } = &mut self.slots[slot];
-        let route = Route { mapped: self.mapped, stream, event: &self.handover };
-        lanes.resize_with(lanes.len().max(frames.len()), Lane::default);
-        placed.clear();
-        let (mut copies, mut staged) = (Vec::new(), Vec::new());
-        for (&frame, lane) in frames.iter().zip(&mut *lanes) {
-            let sampling = self.recipe.sampling(frame.size());
-            let needed = match task.reads_frame() {
-                true => frame.size().map(|side| 0..side),
-                false => [sampling.columns.used(), sampling.rows.used()],
-            };
-            let region = Region::new(frame.geometry, needed);
-            // SAFETY: the lane is the idle slot's.
-            unsafe { lane.stage(frame, &region, self.device, &mut copies)? };
-            staged.push((frame, region, sampling));
-        }
-        copy::copy_all(copies.iter().map(|rows| rows.to.len()).sum(), copies);
-
-        let mut start = 0;
-        for ((frame, region, sampling), lane) in staged.into_iter().zip(lanes) {
-            // SAFETY: the lane is the idle slot's, and the caller keeps the frame.
-            let (tables, picture) = unsafe {
-                (lane.place_tables(&sampling, stream)?, lane.place_pixels(frame, &region, route)?)
-            };
-            let answer = start..start + task.answer_bytes(frame.size());
-            start = answer.end.next_multiple_of(ANSWER_ALIGNMENT);
-            placed.push(Placed { picture, sampling, tables, answer });
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    /// The slot's frames are placed, and stay so until the engine's stream is done.
-    unsafe fn preprocess(&self, slot: usize) -> Result<()> {
-        let Recipe { input, swap_red_and_blue, fill: [red, green, blue], mean, scale, .. } =
-            &self.recipe;
-        for (index, frame) in self.slots[slot].frames.iter().enumerate() {
-            let job = kernels::Preprocess {
-                frame: frame.picture,
-                columns: frame.tables[0],
-                rows: frame.tables[1],
-                mean_image: self.mean_image.as_ref().map_or(0, DeviceBuffer::address),
-                input: self.engine.input_address(index),
-                size: input.planes.size().map(|side| side as i32),
-                channels: input.planes.channels as i32,
-                strides: input.planes.strides().map(|stride| stride as i32),
-                is_half: i32::from(input.data_type == DataType::F16),
-                swap_red_and_blue: i32::from(*swap_red_and_blue),
-                fill: [*red, *green, *blue, 0],
-                mean: *mean,
-                scale: *scale,
-            };
-            // SAFETY: the tables name only pixels that were placed, and the sizes are the input's.
-            unsafe { self.kernels.preprocess(self.engine.stream(), &job)? };
-        }
-        Ok(())
-    }
-
     /// Enqueues the task's kernels, and gives the download that is to follow: to, from and bytes.
     ///
     /// # Safety
-    /// As for [`Gpu::preprocess`], and the slot's answers are idle.
+    /// The slot's frames are placed, and its answers are idle. Both stay so until the GPU is done.
     unsafe fn postprocess(
         &mut self,
         slot: usize,
         task: &dyn Task,
     ) -> Result<Option<(*mut u8, CUdeviceptr, usize)>> {
-        let Slot { frames, answers, nan, .. } = &mut self.slots[slot];
-        let bytes = frames.last().map_or(0, |frame| frame.answer.end);
+        let Slot { lanes: Lanes { frames, .. }, answers, places, nan, .. } = &mut self.slots[slot];
+        places.clear();
+        let mut bytes = 0_usize;
+        for frame in &*frames {
+            let start = bytes.next_multiple_of(ANSWER_ALIGNMENT);
+            bytes = start + task.answer_bytes(frame.sampling.frame_size());
+            places.push(start..bytes);
+        }
         let host = answers.host(self.device, bytes)?;
-        let (address, download) = if self.mapped || bytes <= SMALL_ANSWERS {
+        let (address, download) = if self.mapped || task.is_sparse() || bytes <= SMALL_ANSWERS {
             (self.device.mapped_address(host.as_ptr())?, None)
         } else {
             let (host, address) = (host.as_ptr(), answers.device(self.device, bytes)?);
             (address, Some((host, address, bytes)))
         };
         let batch = Batch {
-            kernels: &self.kernels,
+            kernels: &self.feeder.kernels,
             stream: self.engine.stream(),
             frames,
-            scores: self.engine.scores_address,
-            is_half: self.engine.scores.info.data_type() == DataType::F16,
-            answers: address,
+            outputs: &self.engine.outputs,
+            addresses: &self.engine.output_addresses,
+            answers: &Vec::from_iter(places.iter().map(|it| address + it.start as CUdeviceptr)),
         };
-        let scores = &self.engine.scores;
-        let float = Float::of(scores.info.data_type()).expect("scores are FP32 or FP16");
-        nan.clear();
-        // SAFETY: the frames are at most a batch, each answer has the room that the task asked for,
-        // and the caller keeps the rest.
-        unsafe {
-            nan.enqueue(batch.stream, batch.scores, float, [frames.len(), scores.len()])?;
-            task.on_gpu(&batch)?;
+        for ((output, &values), nan) in batch.outputs.iter().zip(batch.addresses).zip(nan) {
+            nan.clear();
+            let Some(float) = Float::of(output.info.data_type()) else { continue };
+            // SAFETY: the frames are at most a batch.
+            unsafe { nan.enqueue(batch.stream, values, float, [frames.len(), output.len()])? };
         }
+        // SAFETY: each answer has the room that the task asked for, and the caller keeps the rest.
+        unsafe { task.on_gpu(&batch)? };
         Ok(download)
     }
 
@@ -308,16 +222,15 @@ impl Gpu {
         }
     }
 
-    /// Whether the scores of a frame hold a NaN. The slot has been waited for.
-    pub fn has_nan(&self, slot: usize, index: usize) -> bool {
-        self.slots[slot].nan.found(index)
-    }
-
-    /// An answer of a slot that has been waited for.
-    pub fn answer(&self, slot: usize, index: usize) -> Answer<'_> {
-        let Slot { frames, answers, .. } = &self.slots[slot];
-        let Placed { sampling, answer, .. } = &frames[index];
-        Answer { size: sampling.frame_size(), bytes: &answers.host_bytes()[answer.clone()] }
+    /// An answer of a slot that has been waited for, unless the frame's outputs hold a NaN.
+    pub fn answer(&self, slot: usize, index: usize) -> Result<Answer<'_>> {
+        let Slot { lanes, answers, places, nan, .. } = &self.slots[slot];
+        if let Some(output) = nan.iter().position(|scan| scan.found(index)) {
+            return Err(TensorFault::NanScores.of(self.outputs()[output].info.name()));
+        }
+        let (sampling, bytes) = (&lanes.frames[index].sampling, answers.host_bytes());
+        let (size, mapping) = (sampling.frame_size(), sampling.mapping);
+        Ok(Answer { size, mapping, bytes: &bytes[places[index].clone()] })
     }
 
     /// Reports the stages of the timed batch that has just been waited for, with the engine's

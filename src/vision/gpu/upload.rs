@@ -50,7 +50,7 @@ impl Region {
         self.frame.planes.iter().zip(self.frame.format.planes()).scan(0, |next, (plane, shape)| {
             let [left, bytes] =
                 [self.columns.start, self.columns.len()].map(|it| shape.row_bytes(it));
-            let [top, rows] = [self.rows.start, self.rows.len()].map(|it| it / shape.shared_by);
+            let [top, rows] = [self.rows.start, self.rows.len()].map(|it| shape.rows(it));
             let (from, to) = (plane.offset + top * plane.pitch + left, *next);
             *next += rows * bytes;
             Some(Block { from, to, pitch: plane.pitch, bytes, rows, lead: top * bytes + left })

@@ -100,7 +100,7 @@ impl Painter {
         Parts { mask: after(&overlay, 2, 3), counts, classes, overlay }
     }
 
-    fn mappings(&self, Sampling { columns, rows }: &Sampling) -> [Mapping; 2] {
+    fn mappings(&self, Sampling { columns, rows, .. }: &Sampling) -> [Mapping; 2] {
         let plain = self.grid.size().map(|length| Stretch { length, step: 1.0, origin: 0.0 });
         let [across, down] = self.stretches.unwrap_or(plain);
         [mapping(columns, across), mapping(rows, down)]
@@ -139,21 +139,22 @@ impl Task for Painter {
 
     unsafe fn on_gpu(&self, batch: &Batch) -> Result<()> {
         let scratch = self.scratch.as_ref().expect("a painter for an engine has a device");
-        let frame_bytes = self.grid.len() * if batch.is_half { 2 } else { 4 };
+        let is_half = batch.outputs[0].is_half();
+        let frame_bytes = self.grid.len() * if is_half { 2 } else { 4 };
         for (index, frame) in batch.frames.iter().enumerate() {
             let size = frame.sampling.frame_size();
             let Parts { counts, classes, overlay, mask } = self.parts(size);
             let address = |part: &Range<usize>| match part.is_empty() {
                 true => 0,
-                false => batch.answers + (frame.answer.start + part.start) as CUdeviceptr,
+                false => batch.answers[index] + part.start as CUdeviceptr,
             };
             let job = Paint {
                 frame: frame.picture,
                 grid: Grid {
-                    scores: batch.scores + (index * frame_bytes) as CUdeviceptr,
+                    scores: batch.addresses[0] + (index * frame_bytes) as CUdeviceptr,
                     best: scratch.best.address(),
                     counts: scratch.counts.address(),
-                    is_half: batch.is_half.into(),
+                    is_half: is_half.into(),
                     size: self.grid.size().map(|side| side as i32),
                     channels: self.grid.channels as i32,
                     strides: self.grid.strides().map(|stride| stride as i32),
@@ -179,7 +180,7 @@ impl Task for Painter {
     }
 
     #[cfg(feature = "reference")]
-    fn on_cpu(&self, scores: &[f32], frame: Pixels, sampling: &Sampling, answer: &mut [u8]) {
-        twin::paint(self, scores, frame, self.mappings(sampling), answer);
+    fn on_cpu(&self, outputs: &[Vec<f32>], frame: Pixels, sampling: &Sampling, answer: &mut [u8]) {
+        twin::paint(self, &outputs[0], frame, self.mappings(sampling), answer);
     }
 }

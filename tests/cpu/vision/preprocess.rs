@@ -173,8 +173,8 @@ fn bad_frames_and_options_are_refused() -> Outcome {
     assert_error(Frame::new(&bytes, [3, 2], PixelFormat::Rgb), &["has 24 bytes", "takes 18"]);
     assert_error(Frame::new(&bytes, [0, 2], PixelFormat::Rgb), &["0x2"]);
     assert_error(Frame::new(&bytes, [usize::MAX, 2], PixelFormat::Rgb), &["32768"]);
-    assert_error(Frame::new(&bytes, [3, 2], PixelFormat::Nv12), &["even"]);
-    assert_error(Frame::new(&bytes, [3, 4], PixelFormat::Yuyv), &["even"]);
+    assert_error(Frame::new(&bytes, [3, 3], PixelFormat::Nv12), &["takes 17"]);
+    assert_error(Frame::new(&bytes, [3, 4], PixelFormat::Yuyv), &["takes 32"]);
     assert_error(Frame::with_pitch(&bytes, [2, 2], PixelFormat::I420, 3), &["odd pitch"]);
     let planes = |offset| [Plane { offset: 0, pitch: 2 }, Plane { offset, pitch: 2 }];
     for (format, offset, words) in [

@@ -8,7 +8,7 @@ use nvinfer::cudarc::driver::CudaContext;
 use nvinfer::vision::{
     AsFrame, Classifier, Frame, Image, Network, PixelFormat, Preset, Render, Segmenter,
 };
-use nvinfer::{Error, GraphBuilder, Model};
+use nvinfer::Error;
 use nvinfer_testkit::{Outcome, Stop, Trial, trials};
 
 use super::kernels::contents;
@@ -18,7 +18,7 @@ use crate::common::{assert_error, gpu, gpu_builder};
 pub fn trials() -> Vec<Trial> {
     trials![
         vision_a_stream_of_mixed_frames_equals_single_frames,
-        vision_a_stream_runs_whole_batches,
+        vision_a_stream_does_not_wait_to_fill_a_batch,
         vision_a_stream_survives_errors_and_panics,
         vision_cudarc_frames_are_read_in_place,
     ]
@@ -66,29 +66,22 @@ fn vision_a_stream_of_mixed_frames_equals_single_frames() -> Outcome {
     Ok(())
 }
 
-/// A classifier whose scores are each frame's bytes plus the greatest in its batch.
-fn telltale() -> Model {
-    let mut graph = GraphBuilder::new();
-    let x = graph.input("x", F32, ["n".into(), 1.into(), 1.into(), nvinfer::Dim::from(4)]);
-    let x = graph.op("Flatten", [x]);
-    let greatest = graph.op("ReduceMax", [x]);
-    let y = graph.op("Add", [x, greatest]);
-    graph.output("y", y);
-    graph.finish().unwrap()
-}
-
-fn vision_a_stream_runs_whole_batches() -> Outcome {
-    let engine = gpu_builder()?.max_batch_size(4).build(&telltale())?;
+fn vision_a_stream_does_not_wait_to_fill_a_batch() -> Outcome {
+    let engine = gpu_builder()?.max_batch_size(4).build(&flattening(F32, [1, 1, 4], None))?;
     let mut classifier = Classifier::new(&engine, nvinfer::vision::Preprocess::new())?;
     classifier.set_softmax(nvinfer::vision::Softmax::Never);
-    let bytes: Vec<[u8; 4]> = (1..=10).map(|number| [number, 0, 0, 0]).collect();
-    let frames = bytes.iter().map(|bytes| Frame::new(bytes, [4, 1], PixelFormat::Grey).unwrap());
-    let mut greatest = Vec::new();
-    classifier.classify_all(frames, |_, best| {
-        greatest.push(best[1].confidence);
-        Ok::<_, Stop>(())
-    })?;
-    assert_eq!(greatest, [4., 4., 4., 4., 8., 8., 8., 8., 10., 10.]);
+    let bytes: Vec<[u8; 4]> = (1..=6).map(|number| [number, 0, 0, 0]).collect();
+    let mut frames = bytes.iter().map(|bytes| Frame::new(bytes, [4, 1], PixelFormat::Grey));
+    // Each frame comes only after the answer for the one before it, and then an error does.
+    let ((camera, source), mut seen) = (mpsc::channel(), Vec::new());
+    camera.send(frames.next().unwrap()).unwrap();
+    let ended = classifier.classify_all(source.into_iter().take(7), |_, best| {
+        seen.push(best[0].confidence);
+        camera.send(frames.next().unwrap_or(Err(Error::Cancelled))).unwrap();
+        Ok(())
+    });
+    assert!(matches!(ended, Err(Error::Cancelled)));
+    assert_eq!(seen, [1., 2., 3., 4., 5., 6.]);
     Ok(())
 }
 

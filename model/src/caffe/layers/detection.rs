@@ -11,6 +11,7 @@ use crate::caffe::fault::ensure;
 use crate::caffe::text::Fields;
 use crate::caffe::{Blob, Fault, Layer};
 use crate::import::limits::element_count;
+use crate::suppression::{Origin, Suppression};
 use crate::{DataType, Tensor, Value};
 
 /// The score of a candidate that did not survive. It is within FP16's range.
@@ -94,7 +95,9 @@ pub(super) fn detection_output(layer: &mut Layer) -> Tops {
     let known = priors.known.as_ref().ok_or("its priors must be constant, as PriorBox's are")?;
 
     let boxes = decode(layer, fields, &sizes, offsets.value, &known.values())?;
-    let (scores, boxes) = candidates(layer, &sizes, scores.value, boxes)?;
+    let [boxes, scores] = offer(layer, fields, &sizes, [boxes, scores.value])?;
+    let boxes = layer.graph.reshape(boxes, &[-1, 4]);
+    let (scores, boxes) = candidates(layer, &sizes, scores, boxes)?;
     let survivors = suppress(layer, fields, &sizes, scores, boxes)?;
     let chosen = best_of_each_image(layer, &sizes, survivors)?;
     let table = table(layer, &sizes, scores, boxes)?;
@@ -115,7 +118,7 @@ fn ints(layer: &mut Layer, shape: &[usize], at: impl Fn(usize) -> usize) -> Resu
     Ok(layer.graph.constant(&format!("{}/indices", layer.name()), Tensor::new(shape, values)?))
 }
 
-/// Turns offsets from the priors into corners, one box a row.
+/// Turns offsets from the priors into corners.
 fn decode(
     layer: &mut Layer,
     fields: Fields,
@@ -153,7 +156,35 @@ fn decode(
         let corners = floats(layer, &shape, |index| priors[index])?;
         layer.graph.op("Add", [scaled, corners])
     };
-    Ok(layer.graph.reshape(boxes, &[-1, 4]))
+    Ok(boxes)
+}
+
+/// Names the boxes and the scores, and records the settings, so that a detector can do the rest.
+fn offer(
+    layer: &mut Layer,
+    fields: Fields,
+    sizes: &Sizes,
+    [boxes, scores]: [Value; 2],
+) -> Result<[Value; 2], Fault> {
+    let found = Suppression {
+        origin: Origin::Caffe,
+        boxes: format!("{}/boxes", layer.name()),
+        scores: format!("{}/scores", layer.name()),
+        threshold: fields.or("confidence_threshold", 0.0_f32)?,
+        overlap: fields.message("nms_param")?.or("nms_threshold", 0.3_f32)?,
+        across_classes: false,
+        background: sizes.background,
+        candidates: Some(sizes.candidates),
+        kept: Some(sizes.kept),
+    };
+    // Of several such layers, a detector takes the last.
+    layer.graph.properties = found.entries().collect();
+    let tables = [(boxes, 4 * sizes.locations, &found.boxes), (scores, sizes.classes, &found.scores)];
+    Ok(tables.map(|(value, width, name)| {
+        let table = layer.graph.reshape(value, &signed(&[sizes.images, sizes.priors, width]));
+        layer.graph.suggest_name(table, name);
+        table
+    }))
 }
 
 /// Each group's best scores, `[groups, candidates]`, and their boxes, `[groups, candidates, 4]`.
@@ -165,8 +196,7 @@ fn candidates(
     scores: Value,
     boxes: Value,
 ) -> Result<(Value, Value), Fault> {
-    let &Sizes { images, priors, classes, locations, .. } = sizes;
-    let scores = layer.graph.reshape(scores, &signed(&[images, priors, classes]));
+    let &Sizes { priors, locations, .. } = sizes;
     let scores = layer.graph.transpose(scores, &[0, 2, 1]);
     let labels = ints(layer, &[sizes.labels()], |group| sizes.label(group))?;
     let scores = layer.gather(scores, labels, 1);

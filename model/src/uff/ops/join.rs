@@ -25,7 +25,7 @@ pub(super) fn stack(out: &mut Emitter, step: &mut Step) -> Checked<Operand> {
 }
 
 /// Joins one or more operands along an axis that the first of them has.
-fn concat(out: &mut Emitter, parts: &[Operand], axis: usize) -> Checked<Operand> {
+pub(super) fn concat(out: &mut Emitter, parts: &[Operand], axis: usize) -> Checked<Operand> {
     let first = parts[0].shape();
     let mut shape = first.clone();
     for other in parts[1..].iter().map(Operand::shape) {

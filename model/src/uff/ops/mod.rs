@@ -9,6 +9,7 @@ mod pool;
 mod reduce;
 mod reshape;
 mod slice;
+pub(super) mod ssd;
 mod window;
 
 use super::array::Array;
@@ -21,7 +22,7 @@ use crate::{DataType, Value};
 
 pub(super) type Operation = fn(&mut Emitter, &mut Step) -> Checked<Operand>;
 
-/// The function for one of UFF's own operations, other than `Input`.
+/// The function for one of UFF's own operations, other than `Input`, or of an SSD's plugins.
 pub(super) fn find(operation: &str) -> Option<Operation> {
     Some(match operation {
         "Const" => constant,
@@ -50,6 +51,9 @@ pub(super) fn find(operation: &str) -> Option<Operation> {
         "Gather" | "GatherV2" => slice::gather,
         "Reduce" => reduce::reduce,
         "ArgMax" | "ArgMin" => reduce::arg_extreme,
+        "_FlattenConcat_TRT" => ssd::flatten_concat,
+        "_GridAnchor_TRT" => ssd::grid_anchor,
+        ssd::NMS => ssd::nms,
         _ => return None,
     })
 }
