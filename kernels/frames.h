@@ -1,4 +1,6 @@
-// Reading a frame's pixels. It needs values.h.
+// Reading and writing a frame's pixels.
+
+#include "values.h"
 
 struct Rgb {
     int red, green, blue;
@@ -40,4 +42,10 @@ __device__ Rgb read_pixel(const Picture& frame, int x, int y) {
     return {clamp((luma + matrix.red_v * v) >> 16, 0, 255),
             clamp((luma + matrix.green_u * u + matrix.green_v * v) >> 16, 0, 255),
             clamp((luma + matrix.blue_u * u) >> 16, 0, 255)};
+}
+
+__device__ void write_pixel(u8* picture, size_t pixel, Rgb colour) {
+    picture[3 * pixel] = colour.red;
+    picture[3 * pixel + 1] = colour.green;
+    picture[3 * pixel + 2] = colour.blue;
 }

@@ -7,7 +7,7 @@ use std::{fs, io};
 pub fn source(path: &Path) -> io::Result<String> {
     let text = fs::read_to_string(path)?;
     let expand = |line: &str| match line.strip_prefix("#include ") {
-        Some(name) => fs::read_to_string(path.with_file_name(name.trim_matches('"'))),
+        Some(name) => source(&path.with_file_name(name.trim_matches('"'))),
         None => Ok(format!("{line}\n")),
     };
     text.lines().map(expand).collect()

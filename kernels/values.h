@@ -3,11 +3,11 @@
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
-typedef unsigned long long Address;
+typedef unsigned long long u64;
+typedef u64 Address;
 
 // The threads of a block, in the kernels that have one for each pixel.
-constexpr int TILE_WIDTH = 32;
-constexpr int TILE_HEIGHT = 8;
+enum { TILE_WIDTH = 32, TILE_HEIGHT = 8 };
 
 __device__ int clamp(int value, int least, int most) { return min(max(value, least), most); }
 

@@ -3,8 +3,6 @@
 // Each takes one struct, which src/vision/gpu/kernels.rs mirrors, and has a twin in Rust. They are
 // compiled without fused multiply-add and without CUDA's headers, for sm_52 and later.
 
-#include "values.h"
-
 #include "frames.h"
 
 // ---- From a frame to the network's input ----
@@ -300,12 +298,6 @@ __device__ int class_of(const Paint& job, int x, int y) {
         return down.mix(across.mix(grid.at(channel, a), grid.at(channel, b)),
                         across.mix(grid.at(channel, c), grid.at(channel, d)));
     });
-}
-
-__device__ void write_pixel(u8* picture, size_t pixel, Rgb colour) {
-    picture[3 * pixel] = colour.red;
-    picture[3 * pixel + 1] = colour.green;
-    picture[3 * pixel + 2] = colour.blue;
 }
 
 extern "C" __global__ void paint(const Paint job) {

@@ -17,6 +17,17 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(failed("read", path))
 }
 
+/// A JSON file, which an editor on Windows may have given a byte-order mark.
+#[cfg(feature = "vision")]
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(
+    path: &Path,
+    bad: impl Fn(String) -> Error,
+) -> Result<T> {
+    let bytes = read(path)?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(text).map_err(|error| bad(error.to_string()))
+}
+
 pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -12,6 +12,13 @@ use crate::error::Result;
 #[allow(dead_code, reason = "some serve optional features")]
 pub(crate) mod ptx {
     include!(concat!(env!("OUT_DIR"), "/ptx.rs"));
+
+    /// Asserts that `kernel` takes a struct as large as `T`.
+    #[cfg(test)]
+    pub fn assert_takes<T>(ptx: &std::ffi::CStr, kernel: &str) {
+        let parameter = format!(".align 8 .b8 {kernel}_param_0[{}]", size_of::<T>());
+        assert!(ptx.to_str().unwrap().contains(&parameter), "{parameter}");
+    }
 }
 
 /// PTX that the driver has compiled for a GPU. Its owner waits for the GPU before dropping it.

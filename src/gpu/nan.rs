@@ -131,7 +131,6 @@ mod tests {
 
     #[test]
     fn the_ptx_takes_this_struct() {
-        let parameter = format!(".align 8 .b8 find_nan_param_0[{}]", size_of::<Scan>());
-        assert!(ptx::NAN.to_str().unwrap().contains(&parameter));
+        ptx::assert_takes::<Scan>(ptx::NAN, "find_nan");
     }
 }

@@ -144,6 +144,17 @@ pub enum ColourSpace {
     Bt2020,
 }
 
+impl ColourSpace {
+    /// The shares of red and of blue in luma.
+    pub(crate) const fn shares(self) -> [f64; 2] {
+        match self {
+            ColourSpace::Bt601 | ColourSpace::Bt601Full => [0.299, 0.114],
+            ColourSpace::Bt709 | ColourSpace::Bt709Full => [0.2126, 0.0722],
+            ColourSpace::Bt2020 => [0.2627, 0.0593],
+        }
+    }
+}
+
 /// Reads `bt601`, `bt601-full`, `bt709`, `bt709-full` and `bt2020`, in any case.
 impl FromStr for ColourSpace {
     type Err = Error;
@@ -174,7 +185,6 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    /// `red` and `blue` are the standard's shares of those colours in luma.
     const fn new([red, blue]: [f64; 2], is_full: bool) -> Self {
         let (black, luma, chroma) =
             if is_full { (0, 1., 1.) } else { (16, 255. / 219., 255. / 224.) };
@@ -195,14 +205,13 @@ impl Matrix {
 
     #[inline]
     pub fn of(colours: ColourSpace) -> Self {
-        const BT601: [f64; 2] = [0.299, 0.114];
-        const BT709: [f64; 2] = [0.2126, 0.0722];
+        use ColourSpace::*;
         match colours {
-            ColourSpace::Bt601 => const { Matrix::new(BT601, false) },
-            ColourSpace::Bt601Full => const { Matrix::new(BT601, true) },
-            ColourSpace::Bt709 => const { Matrix::new(BT709, false) },
-            ColourSpace::Bt709Full => const { Matrix::new(BT709, true) },
-            ColourSpace::Bt2020 => const { Matrix::new([0.2627, 0.0593], false) },
+            Bt601 => const { Matrix::new(Bt601.shares(), false) },
+            Bt601Full => const { Matrix::new(Bt601Full.shares(), true) },
+            Bt709 => const { Matrix::new(Bt709.shares(), false) },
+            Bt709Full => const { Matrix::new(Bt709Full.shares(), true) },
+            Bt2020 => const { Matrix::new(Bt2020.shares(), false) },
         }
     }
 

@@ -20,6 +20,17 @@ fn lines(path: &Path, expected: &'static str) -> Result<Vec<String>> {
     Err(Error::File { path: path.to_owned(), expected, reason: reason.to_owned() })
 }
 
+/// The names of the COCO data set's categories, by their ids.
+const COCO: &str = "\
+    ,person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,,\
+    stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,,\
+    backpack,umbrella,,,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,\
+    baseball bat,baseball glove,skateboard,surfboard,tennis racket,bottle,,wine glass,cup,fork,\
+    knife,spoon,bowl,banana,apple,sandwich,orange,broccoli,carrot,hot dog,pizza,donut,cake,\
+    chair,couch,potted plant,bed,,dining table,,,toilet,,tv,laptop,mouse,remote,keyboard,\
+    cell phone,microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,teddy bear,\
+    hair drier,toothbrush";
+
 /// The names of a network's classes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Vec<String>);
@@ -38,6 +49,16 @@ impl Labels {
             _ => line,
         });
         Ok(names.collect())
+    }
+
+    /// COCO's 80 classes, as the YOLOs and RT-DETR number them.
+    pub fn coco() -> Self {
+        COCO.split(',').filter(|name| !name.is_empty()).collect()
+    }
+
+    /// The same by COCO's own ids, which start at 1 and have gaps, as in DETR and the SSDs.
+    pub fn coco_by_id() -> Self {
+        COCO.split(',').collect()
     }
 
     /// The name of `class`, or `class 7` if it has none.
@@ -70,7 +91,7 @@ impl<S: Into<String>> FromIterator<S> for Labels {
     }
 }
 
-/// The colours of a segmenter's classes, and how strongly an overlay shows them.
+/// The colours of a network's classes, and how strongly an overlay shows them.
 ///
 /// Classes that are given no colour get those of PASCAL VOC, after its black, as in jetson-inference.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
-//! Classification and segmentation, on the GPU from a frame's bytes to the answer.
+//! Classification, segmentation and detection, on the GPU from a frame's bytes to the answer.
 //!
-//! A [`Classifier`] or a [`Segmenter`] joins an engine to its [`Preprocess`]. It takes one frame at
-//! a time, or a stream of them, which it batches and overlaps:
+//! A [`Classifier`], a [`Segmenter`] or a [`Detector`] joins an engine to its [`Preprocess`]. It takes
+//! one frame at a time, or a stream of them, which it batches and overlaps:
 //!
 //! ```no_run
 //! use nvinfer::vision::{Classifier, Image, Labels, Preset};
@@ -22,24 +22,33 @@
 //! A [`Frame`] borrows pixels from the host or the GPU, and an [`Image`] owns them. Every kernel has
 //! a twin on the CPU, which [`Preprocess::apply`] and `Network::reference` run.
 
+mod assign;
 mod classifier;
+mod coco;
 #[cfg(feature = "reference")]
 mod cpu;
+mod detect;
 #[cfg(feature = "model")]
 mod fold;
 mod gpu;
 mod labels;
 mod network;
+mod overlay;
 mod paint;
 mod pipeline;
 mod preprocessor;
 mod segmenter;
+mod track;
 
 pub use classifier::{Classifier, Prediction, Softmax};
+pub use coco::{AveragePrecision, CocoScore};
+pub use detect::{Detector, DetectorConfig, Family, Keypoint, Mask, Object, Skeleton};
 pub use labels::{Labels, Palette};
 pub use network::Network;
+pub use overlay::{Mark, Overlay};
 pub use preprocessor::{Preprocessed, Preprocessor};
 pub use segmenter::{Render, Segmentation, Segmenter, Upsample};
+pub use track::Tracker;
 
 pub use crate::image::{
     AsFrame, ChannelOrder, ColourSpace, Fit, Frame, Image, Layout, Mapping, PixelFormat, Plane, Preprocess,

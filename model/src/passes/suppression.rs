@@ -20,7 +20,8 @@ impl Suppression {
         }
         let properties = model.properties();
         if let Some(Suppression { boxes, scores, .. }) = Suppression::read(&properties) {
-            return model.select_outputs(&[&boxes, &scores]);
+            // A converted model may have lost those names, and then keeps its NMS.
+            return model.select_outputs(&[&boxes, &scores]).or(Ok(()));
         } else if !properties.contains_key("task") {
             return Ok(());
         }

@@ -156,13 +156,9 @@ mod tests {
     fn the_ptx_suits_jetpack_4_and_takes_these_structs() {
         let text = ptx::VISION.to_str().unwrap();
         assert!(text.contains(".version 6.5") && text.contains(".target sm_52"));
-        for (kernel, size) in [
-            ("preprocess", size_of::<Preprocess>()),
-            ("top_k", size_of::<TopK>()),
-            ("best_classes", size_of::<Grid>()),
-            ("paint", size_of::<Paint>()),
-        ] {
-            assert!(text.contains(&format!(".align 8 .b8 {kernel}_param_0[{size}]")), "{kernel}");
-        }
+        ptx::assert_takes::<Preprocess>(ptx::VISION, "preprocess");
+        ptx::assert_takes::<TopK>(ptx::VISION, "top_k");
+        ptx::assert_takes::<Grid>(ptx::VISION, "best_classes");
+        ptx::assert_takes::<Paint>(ptx::VISION, "paint");
     }
 }
