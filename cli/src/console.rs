@@ -92,7 +92,9 @@ fn is_quiet() -> bool {
     log::max_level() == LevelFilter::Off
 }
 
-fn diagnostic(line: fmt::Arguments) {
+/// Prints a line on standard error, with no URL's password.
+pub fn diagnostic(line: fmt::Arguments) {
+    let line = nvinfer_video::hide_passwords(&line.to_string());
     // There is nowhere to report that this failed.
     let _ = BARS.suspend(|| writeln!(io::stderr(), "{line}"));
 }
@@ -110,6 +112,18 @@ pub fn working(work: impl Into<String>) -> ProgressBar {
     bar.set_prefix(work);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
+}
+
+/// A bar for about so many frames, with their rate.
+pub fn frames(count: Option<u64>) -> ProgressBar {
+    let (bar, template) = match count {
+        _ if is_quiet() || count == Some(1) => return ProgressBar::hidden(),
+        Some(count) => {
+            (ProgressBar::new(count), "{wide_bar} {pos}/{len}, {per_sec:.1}, {eta} left{msg}")
+        }
+        None => (ProgressBar::no_length(), "{spinner} {pos} frames, {per_sec:.1}{msg}"),
+    };
+    BARS.add(bar.with_style(style(template)))
 }
 
 /// Turns the spinner of [`working`] into a bar.

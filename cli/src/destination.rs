@@ -33,7 +33,7 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 /// Whether two paths lead to one file, by any spelling or link, or will once it is written.
-fn same_file(a: &Path, b: &Path) -> bool {
+pub fn same_file(a: &Path, b: &Path) -> bool {
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let same = |a: &Path, b: &Path| identity(a).is_some_and(|a| Some(a) == identity(b));
     same(a, b) || (a.file_name() == b.file_name() && same(folder_of(a), folder_of(b)))

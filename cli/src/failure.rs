@@ -31,6 +31,21 @@ impl fmt::Display for Mismatch {
 
 impl std::error::Error for Mismatch {}
 
+/// The status of a program that Ctrl-C has ended.
+pub const INTERRUPTED: u8 = 130;
+
+/// Ctrl-C came before the input's end. What was done has been written.
+#[derive(Debug)]
+pub struct Interrupted;
+
+impl fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("interrupted; the frames so far have been written")
+    }
+}
+
+impl std::error::Error for Interrupted {}
+
 /// Fails with exit status 2.
 pub fn usage<T>(message: impl Into<String>) -> Result<T> {
     Err(Usage(message.into()).into())
@@ -50,6 +65,7 @@ pub fn report(result: Result<()>) -> ExitCode {
         Some(nvinfer::Error::InvalidOption { option, reason, .. }) => {
             (format!("{}: {reason}", flag(option)), 2)
         }
+        _ if error.is::<Interrupted>() => (error.to_string(), INTERRUPTED),
         _ if error.is::<Mismatch>() => (error.to_string(), 3),
         _ => (format!("{error:#}"), if error.is::<Usage>() { 2 } else { 1 }),
     };
@@ -66,6 +82,8 @@ fn flag(method: &str) -> String {
         "fp16_samples" => "--calibration".into(),
         "keep_fp32" => "--keep-fp32, --with-fix".into(),
         "refit" => "the flags must be those of the build".into(),
+        "outputs" => "--output-cvg, --output-bbox".into(),
+        "mean" => "--mean, --std".into(),
         "NvidiaParser" => "--parser nvidia".into(),
         _ => format!("--{}", method.replace('_', "-")),
     }

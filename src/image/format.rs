@@ -166,7 +166,9 @@ impl FromStr for ColourSpace {
             "bt709" => Ok(ColourSpace::Bt709),
             "bt709-full" => Ok(ColourSpace::Bt709Full),
             "bt2020" => Ok(ColourSpace::Bt2020),
-            _ => bad_frame(format!("{name:?} is not bt601, bt601-full, bt709, bt709-full or bt2020")),
+            _ => {
+                bad_frame(format!("{name:?} is not bt601, bt601-full, bt709, bt709-full or bt2020"))
+            }
         }
     }
 }

@@ -66,7 +66,14 @@ impl Geometry {
             }
         }
         planes[..count].copy_from_slice(given);
-        Ok(Geometry { width, height, format, planes, colours: ColourSpace::default(), origin: [0; 2] })
+        Ok(Geometry {
+            width,
+            height,
+            format,
+            planes,
+            colours: ColourSpace::default(),
+            origin: [0; 2],
+        })
     }
 
     pub fn size(&self) -> [usize; 2] {
@@ -76,9 +83,7 @@ impl Geometry {
     /// The bytes up to the last pixel.
     pub fn span(&self) -> usize {
         let ends = self.planes.iter().zip(self.format.planes()).map(|(plane, shape)| {
-            plane.offset
-                + (shape.rows(self.height) - 1) * plane.pitch
-                + shape.row_bytes(self.width)
+            plane.offset + (shape.rows(self.height) - 1) * plane.pitch + shape.row_bytes(self.width)
         });
         ends.max().expect("each format has a plane")
     }

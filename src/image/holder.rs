@@ -69,4 +69,3 @@ impl<Tag, T: AsFrame> AsFrame for (Tag, T) {
         self.1.source_index()
     }
 }
-

@@ -50,7 +50,11 @@ impl Recipe {
         }
         Ok(Recipe {
             swap_red_and_blue: order == ChannelOrder::Bgr,
-            fill: if let Fit::Letterbox(colour) | Fit::Corner(colour) = fit { colour } else { [0; 3] },
+            fill: if let Fit::Letterbox(colour) | Fit::Corner(colour) = fit {
+                colour
+            } else {
+                [0; 3]
+            },
             mean_image: mean_image.as_ref().map(|mean| centre(mean, input.planes)).transpose()?,
             samplings: VecDeque::new(),
             input,

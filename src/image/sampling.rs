@@ -109,8 +109,8 @@ fn resized([width, height]: [usize; 2], input: [usize; 2], fit: Fit) -> [usize; 
 impl Axis {
     fn new(frame: usize, resized: usize, input: usize, is_centred: bool, resize: Resize) -> Self {
         let offset = if !is_centred {
-0
-} else if resized > input {
+            0
+        } else if resized > input {
             -(((resized - input) as f64 / 2.0).round_ties_even() as isize)
         } else {
             (input - resized) as isize / 2
@@ -223,7 +223,13 @@ mod tests {
     fn spans_stay_in_the_frame_and_never_move_back() {
         use Resize::*;
         let sizes = [[1, 1], [2, 700], [32768, 1], [33, 17], [224, 224], [1920, 1080]];
-        let fits = [Fit::Stretch, Fit::Crop(1.0), Fit::Crop(0.01), Fit::Letterbox([0; 3]), Fit::Corner([0; 3])];
+        let fits = [
+            Fit::Stretch,
+            Fit::Crop(1.0),
+            Fit::Crop(0.01),
+            Fit::Letterbox([0; 3]),
+            Fit::Corner([0; 3]),
+        ];
         for resize in [Nearest, Bilinear, AntialiasedBilinear, AntialiasedBicubic] {
             for (frame, fit) in sizes.iter().flat_map(|&size| fits.map(|fit| (size, fit))) {
                 for input in [[1, 1], [224, 224], [7, 90]] {

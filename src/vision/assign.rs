@@ -2,7 +2,10 @@
 
 /// Pairs each row or each column, whichever are fewer, so that the sum of `gain` is the greatest. A
 /// gain that is not finite counts as 0.
-pub(super) fn assign([rows, columns]: [usize; 2], gain: impl Fn(usize, usize) -> f32) -> Vec<(usize, usize)> {
+pub(super) fn assign(
+    [rows, columns]: [usize; 2],
+    gain: impl Fn(usize, usize) -> f32,
+) -> Vec<(usize, usize)> {
     let is_turned = rows > columns;
     let pair = |few: usize, many: usize| if is_turned { (many, few) } else { (few, many) };
     let (few, many) = (rows.min(columns), rows.max(columns));
@@ -27,7 +30,9 @@ pub(super) fn assign([rows, columns]: [usize; 2], gain: impl Fn(usize, usize) ->
                 }
             }
             let open = (0..many).filter(|&other| !reached[other]);
-            let by_slack = |&a: &usize, &b: &usize| slack[a].total_cmp(&slack[b]).then(holders[a].cmp(&holders[b]));
+            let by_slack = |&a: &usize, &b: &usize| {
+                slack[a].total_cmp(&slack[b]).then(holders[a].cmp(&holders[b]))
+            };
             place = open.min_by(by_slack).expect("there are enough places");
             let step = slack[place];
             for other in 0..=many {
@@ -56,7 +61,8 @@ mod tests {
     fn best(gains: &[Vec<i8>], taken: u32, skips: usize) -> Option<i32> {
         let Some((row, rest)) = gains.split_first() else { return Some(0) };
         let free = (0..row.len()).filter(|column| taken >> column & 1 == 0);
-        let taking = free.filter_map(|at| Some(i32::from(row[at]) + best(rest, taken | 1 << at, skips)?));
+        let taking =
+            free.filter_map(|at| Some(i32::from(row[at]) + best(rest, taken | 1 << at, skips)?));
         taking.chain(skips.checked_sub(1).and_then(|skips| best(rest, taken, skips))).max()
     }
 

@@ -12,7 +12,8 @@ use crate::files;
 
 /// How much COCO's labellers differed on each of the 17 keypoints.
 const SIGMAS: [f32; 17] = [
-    0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072, 0.062, 0.062, 0.107, 0.107, 0.087, 0.087, 0.089, 0.089,
+    0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072, 0.062, 0.062, 0.107, 0.107,
+    0.087, 0.087, 0.089, 0.089,
 ];
 
 #[derive(Debug, Deserialize)]
@@ -70,7 +71,9 @@ impl Annotation {
     fn pose_likeness(&self, object: &Object) -> f32 {
         let ([left, top, width, height], has_points) = (self.bbox, self.has_points());
         let size = self.area.unwrap_or(width * height) + f32::EPSILON;
-        let outside = |at: f32, start: f32, length: f32| (start - length - at).max(at - start - 2.0 * length).max(0.0);
+        let outside = |at: f32, start: f32, length: f32| {
+            (start - length - at).max(at - start - 2.0 * length).max(0.0)
+        };
         let points = self.keypoints.as_chunks().0.iter().zip(&object.keypoints).zip(SIGMAS);
         let labelled = points.filter(|(([_, _, mark], _), _)| *mark > 0.0 || !has_points);
         let terms = Vec::from_iter(labelled.map(|(([x, y, _], found), sigma)| {
@@ -107,9 +110,12 @@ impl Tally {
             let scores = Vec::from_iter(labels.iter().map(|label| likeness(label, object)));
             let verdicts = std::array::from_fn(|step| {
                 let is_open = |at: usize| !taken[at][step] || labels[at].iscrowd != 0;
-                let near = (0..labels.len()).filter(|&at| is_open(at) && scores[at] >= 0.5 + 0.05 * step as f32);
+                let near = (0..labels.len())
+                    .filter(|&at| is_open(at) && scores[at] >= 0.5 + 0.05 * step as f32);
                 let counts = |at: usize| !is_ignored(labels[at]);
-                let best = near.max_by(|&a, &b| counts(a).cmp(&counts(b)).then(scores[a].total_cmp(&scores[b])));
+                let best = near.max_by(|&a, &b| {
+                    counts(a).cmp(&counts(b)).then(scores[a].total_cmp(&scores[b]))
+                });
                 let Some(best) = best else { return Some(false) };
                 taken[best][step] = true;
                 counts(best).then_some(true)
@@ -176,22 +182,36 @@ impl CocoScore {
         let class = |(rank, category): (usize, &Category)| match classes {
             _ if !labels.is_empty() => labels.find(&category.name),
             Some(count) if count == categories.len() => Some(rank),
-            Some(count) if (highest + 1..=highest + 2).contains(&count) => Some(category.id as usize),
+            Some(count) if (highest + 1..=highest + 2).contains(&count) => {
+                Some(category.id as usize)
+            }
             _ => None,
         };
         let ids = categories.iter().enumerate().filter_map(|it| Some((class(it)?, it.1.id)));
         let matched = BTreeMap::from_iter(ids);
-        let unmatched = Vec::from_iter(categories.iter().filter(|it| !matched.values().any(|&id| id == it.id)));
+        let unmatched =
+            Vec::from_iter(categories.iter().filter(|it| !matched.values().any(|&id| id == it.id)));
         if matched.is_empty() {
-            return invalid("labels", format!("no class of the model has the name of a category in {}", path.display()));
+            return invalid(
+                "labels",
+                format!("no class of the model has the name of a category in {}", path.display()),
+            );
         } else if let Some(first) = unmatched.first() {
-            log::warn!("{} categories, such as {:?}, have no class of that name, and are not scored", unmatched.len(), first.name);
+            log::warn!(
+                "{} categories, such as {:?}, have no class of that name, and are not scored",
+                unmatched.len(),
+                first.name
+            );
         }
 
         let mut by_id: BTreeMap<String, Vec<Annotation>> = BTreeMap::new();
-        annotations.into_iter().for_each(|it| by_id.entry(it.image_id.to_string()).or_default().push(it));
-        let labelled = |it: Picture| (it.file_name, by_id.remove(&it.id.to_string()).unwrap_or_default());
-        let (pictures, (boxes, poses)) = (images.into_iter().map(labelled).collect(), Default::default());
+        annotations
+            .into_iter()
+            .for_each(|it| by_id.entry(it.image_id.to_string()).or_default().push(it));
+        let labelled =
+            |it: Picture| (it.file_name, by_id.remove(&it.id.to_string()).unwrap_or_default());
+        let (pictures, (boxes, poses)) =
+            (images.into_iter().map(labelled).collect(), Default::default());
         Ok(CocoScore { pictures, categories: matched, boxes, poses, has_poses: false })
     }
 
@@ -208,9 +228,21 @@ impl CocoScore {
             let is_own = |it: &&Object| self.categories.get(&it.class) == Some(&id);
             let objects = Vec::from_iter(objects.iter().copied().filter(is_own).take(100));
             let labels = Vec::from_iter(labels.iter().filter(|label| label.category_id == id));
-            self.boxes.entry(id).or_default().add(&objects, &labels, |it| it.iscrowd != 0, Annotation::box_likeness);
-            let (best, is_ignored) = (&objects[..objects.len().min(20)], |it: &Annotation| it.iscrowd != 0 || !it.has_points());
-            self.poses.entry(id).or_default().add(best, &labels, is_ignored, Annotation::pose_likeness);
+            self.boxes.entry(id).or_default().add(
+                &objects,
+                &labels,
+                |it| it.iscrowd != 0,
+                Annotation::box_likeness,
+            );
+            let (best, is_ignored) = (&objects[..objects.len().min(20)], |it: &Annotation| {
+                it.iscrowd != 0 || !it.has_points()
+            });
+            self.poses.entry(id).or_default().add(
+                best,
+                &labels,
+                is_ignored,
+                Annotation::pose_likeness,
+            );
         }
         true
     }
@@ -227,7 +259,14 @@ impl CocoScore {
 }
 
 fn average(tallies: &BTreeMap<u64, Tally>) -> Option<AveragePrecision> {
-    let each = Vec::from_iter(tallies.values().filter(|tally| tally.labelled > 0).map(Tally::precisions));
-    let at = |step: usize| each.iter().map(|precisions| precisions[step]).sum::<f64>() / each.len() as f64;
-    (!each.is_empty()).then(|| AveragePrecision { mean: (0..10).map(at).sum::<f64>() / 10.0, at_50: at(0), at_75: at(5) })
+    let each =
+        Vec::from_iter(tallies.values().filter(|tally| tally.labelled > 0).map(Tally::precisions));
+    let at = |step: usize| {
+        each.iter().map(|precisions| precisions[step]).sum::<f64>() / each.len() as f64
+    };
+    (!each.is_empty()).then(|| AveragePrecision {
+        mean: (0..10).map(at).sum::<f64>() / 10.0,
+        at_50: at(0),
+        at_75: at(5),
+    })
 }

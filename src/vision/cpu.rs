@@ -45,17 +45,23 @@ impl Cpu {
         };
         for (name, constant) in &ports.constants {
             let info = find(&inputs, name)?;
-            let axes = info.shape().and_then(|shape| shape.iter().skip(1).map(Dim::fixed).collect());
+            let axes =
+                info.shape().and_then(|shape| shape.iter().skip(1).map(Dim::fixed).collect());
             let Some(axes): Option<Vec<usize>> = axes else {
                 return unsuitable(info, "has no fixed size: give the input a shape");
             };
             let shape = [&[batch], &axes[..]].concat();
-            cpu.constants.push((name.clone(), constant.tensor(info, shape, cpu.recipe.input.planes)?));
+            cpu.constants
+                .push((name.clone(), constant.tensor(info, shape, cpu.recipe.input.planes)?));
         }
         // Files often leave out their outputs' shapes, or get them wrong.
         let trial = cpu.run(&vec![0.0; cpu.recipe.input.planes.len()])?;
         for name in &ports.outputs {
-            cpu.outputs.push(Scores::new(find(&outputs, name)?, named(&trial, name).shape(), batch)?);
+            cpu.outputs.push(Scores::new(
+                find(&outputs, name)?,
+                named(&trial, name).shape(),
+                batch,
+            )?);
         }
         Ok(cpu)
     }
@@ -84,7 +90,12 @@ impl Cpu {
         }
         let (bytes, sampling) = (task.answer_bytes(size), self.recipe.sampling(size));
         let mut words = vec![0; bytes.div_ceil(4)];
-        task.on_cpu(&outputs, pixels, &sampling, &mut bytemuck::cast_slice_mut(&mut words)[..bytes]);
+        task.on_cpu(
+            &outputs,
+            pixels,
+            &sampling,
+            &mut bytemuck::cast_slice_mut(&mut words)[..bytes],
+        );
         self.slots[slot] = Some((sampling, words));
         Ok(())
     }

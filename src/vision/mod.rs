@@ -51,6 +51,6 @@ pub use segmenter::{Render, Segmentation, Segmenter, Upsample};
 pub use track::Tracker;
 
 pub use crate::image::{
-    AsFrame, ChannelOrder, ColourSpace, Fit, Frame, Image, Layout, Mapping, PixelFormat, Plane, Preprocess,
-    Preset, Resize, TryFrame,
+    AsFrame, ChannelOrder, ColourSpace, Fit, Frame, Image, Layout, Mapping, PixelFormat, Plane,
+    Preprocess, Preset, Resize, TryFrame,
 };

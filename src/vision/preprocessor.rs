@@ -76,7 +76,10 @@ impl Preprocessor {
         let frames: Vec<Frame> = owners.iter().map(AsFrame::as_frame).collect();
         let ([fewest, most], count) = (self.batch, frames.len());
         if !(1..=most).contains(&count) {
-            return invalid("frames", format!("there are {count}, and the engine takes 1 to {most}"));
+            return invalid(
+                "frames",
+                format!("there are {count}, and the engine takes 1 to {most}"),
+            );
         }
         let (device, stream) = (self.stream.device(), self.stream.get());
         let _current = device.enter()?;
@@ -91,7 +94,8 @@ impl Preprocessor {
         started.and(stream.synchronize())?;
 
         let input = &self.feeder.recipe.input;
-        let (shape, mut values) = (input.planes.shape(count.max(fewest)), Input::from(&self.values));
+        let (shape, mut values) =
+            (input.planes.shape(count.max(fewest)), Input::from(&self.values));
         (values.buffer.data_type, values.buffer.len) = (input.data_type, shape.iter().product());
         let placed = self.lanes.frames.iter().zip(&frames);
         let mappings = placed.map(|(it, frame)| it.sampling.mapping.within(frame.geometry.origin));

@@ -15,9 +15,15 @@ pub(crate) enum Address {
     Camera(PathBuf),
     Csi(u8),
     /// The URL has no user or password.
-    Rtsp { url: String, login: Option<[Vec<u8>; 2]> },
+    Rtsp {
+        url: String,
+        login: Option<[Vec<u8>; 2]>,
+    },
     /// The host is empty for any.
-    Rtp { host: String, port: u16 },
+    Rtp {
+        host: String,
+        port: u16,
+    },
     Test(String),
     Pipeline(String),
     Display(u8),
@@ -45,8 +51,13 @@ fn split_login(rest: &str) -> (Option<&str>, &str) {
 impl Address {
     pub fn parse(address: &OsStr) -> Checked<Self> {
         let Some((scheme, rest)) = split_scheme(address.as_bytes()) else {
-            let is_camera = address.as_bytes().starts_with(b"/dev/video") || Path::new(address).starts_with("/dev/v4l");
-            return Ok(if is_camera { Address::Camera(address.into()) } else { Address::File(address.into()) });
+            let is_camera = address.as_bytes().starts_with(b"/dev/video")
+                || Path::new(address).starts_with("/dev/v4l");
+            return Ok(if is_camera {
+                Address::Camera(address.into())
+            } else {
+                Address::File(address.into())
+            });
         };
         let (path, text) = (PathBuf::from(OsStr::from_bytes(rest)), String::from_utf8_lossy(rest));
         let number = || text.parse().map_err(|_| format!("it is not {scheme}://N"));
@@ -60,15 +71,22 @@ impl Address {
             "rtsp" | "rtsps" => {
                 let (login, rest) = split_login(&text);
                 let login = login.map(|login| login.split_once(':').unwrap_or((login, "")));
-                let login = login.map(|login| <[&str; 2]>::from(login).map(|it| percent_decode_str(it).collect()));
+                let login = login.map(|login| {
+                    <[&str; 2]>::from(login).map(|it| percent_decode_str(it).collect())
+                });
                 Address::Rtsp { url: format!("{scheme}://{rest}"), login }
             }
             "rtp" => {
-                let parts = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+                let parts =
+                    text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
                 let (host, port) = parts.ok_or("it is not rtp://HOST:PORT or rtp://@:PORT")?;
                 Address::Rtp { host: host.trim_matches(['@', '[', ']']).to_owned(), port }
             }
-            _ => return Err(format!("{scheme}:// is not supported; a source can be any pipeline, after gst://")),
+            _ => {
+                return Err(format!(
+                    "{scheme}:// is not supported; a source can be any pipeline, after gst://"
+                ));
+            }
         })
     }
 }
@@ -121,7 +139,8 @@ mod tests {
             ("rtsp://ann:s@c/r:t@[::1]/1", "rtsp://[::1]/1", Some(["ann", "s@c/r:t"])),
             ("rtsp://ann:se/cret@camera", "rtsp://camera", Some(["ann", "se/cret"])),
         ] {
-            let expected = Address::Rtsp { url: url.into(), login: login.map(|it| it.map(Into::into)) };
+            let expected =
+                Address::Rtsp { url: url.into(), login: login.map(|it| it.map(Into::into)) };
             assert!(Address::parse(given.as_ref()) == Ok(expected), "{given}");
         }
     }

@@ -40,19 +40,31 @@ impl Codec {
     /// The ways to encode raw video, from the best down: a Jetson's hardware, and then the CPU.
     pub(crate) fn encoders(self, bitrate: u32, is_live: bool) -> Vec<String> {
         let hardware = |encoder: &str| {
-            format!("nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! {encoder} bitrate={bitrate}")
+            format!(
+                "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! {encoder} bitrate={bitrate}"
+            )
         };
         let tuning = if is_live { "tune=zerolatency key-int-max=30" } else { "" };
-        let x26 = |encoder: &str| format!("{encoder} bitrate={} speed-preset=veryfast {tuning}", bitrate.div_ceil(1000));
-        let vp = |encoder: &str| format!("{encoder} target-bitrate={bitrate} deadline=1 cpu-used=8 lag-in-frames=0 keyframe-max-dist=30");
+        let x26 = |encoder: &str| {
+            format!("{encoder} bitrate={} speed-preset=veryfast {tuning}", bitrate.div_ceil(1000))
+        };
+        let vp = |encoder: &str| {
+            format!(
+                "{encoder} target-bitrate={bitrate} deadline=1 cpu-used=8 lag-in-frames=0 keyframe-max-dist=30"
+            )
+        };
         let (encoders, parser) = match self {
             Codec::H264 => {
                 let own = hardware("nvv4l2h264enc insert-sps-pps=true idrinterval=30");
-                (vec![own, x26("x264enc"), format!("openh264enc bitrate={bitrate}")], " ! h264parse")
+                (
+                    vec![own, x26("x264enc"), format!("openh264enc bitrate={bitrate}")],
+                    " ! h264parse",
+                )
             }
-            Codec::H265 => {
-                (vec![hardware("nvv4l2h265enc insert-sps-pps=true idrinterval=30"), x26("x265enc")], " ! h265parse")
-            }
+            Codec::H265 => (
+                vec![hardware("nvv4l2h265enc insert-sps-pps=true idrinterval=30"), x26("x265enc")],
+                " ! h265parse",
+            ),
             Codec::Vp8 => (vec![hardware("nvv4l2vp8enc"), vp("vp8enc")], ""),
             Codec::Vp9 => (vec![hardware("nvv4l2vp9enc"), vp("vp9enc")], ""),
             Codec::Mjpeg => (vec!["jpegenc".to_owned()], ""),

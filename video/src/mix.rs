@@ -88,7 +88,11 @@ pub struct Mix<T> {
 impl<T> Default for Mix<T> {
     fn default() -> Self {
         let queue = Mutex::new(Queue { items: VecDeque::new(), running: 0, is_read: false });
-        Mix { shared: Arc::new(Shared { queue, arrived: Condvar::new() }), control: Control::default(), threads: Vec::new() }
+        Mix {
+            shared: Arc::new(Shared { queue, arrived: Condvar::new() }),
+            control: Control::default(),
+            threads: Vec::new(),
+        }
     }
 }
 
@@ -99,8 +103,13 @@ impl<T: Send + 'static> Mix<T> {
     }
 
     /// Starts to draw `stream`.
-    pub fn add(&mut self, stream: impl IntoIterator<Item = T, IntoIter: Send + 'static>, keep: Keep) {
-        let (index, control, stream) = (self.threads.len(), self.control.clone(), stream.into_iter());
+    pub fn add(
+        &mut self,
+        stream: impl IntoIterator<Item = T, IntoIter: Send + 'static>,
+        keep: Keep,
+    ) {
+        let (index, control, stream) =
+            (self.threads.len(), self.control.clone(), stream.into_iter());
         lock(&control.dropped).push(0);
         lock(&self.shared.queue).running += 1;
         let running = Running(self.shared.clone());
@@ -108,7 +117,8 @@ impl<T: Send + 'static> Mix<T> {
             let Shared { queue, arrived } = &*running.0;
             let place = |queue: &Queue<T>| queue.items.iter().position(|(own, _)| *own == index);
             for item in stream {
-                while keep == Keep::Every && place(&lock(queue)).is_some() && !control.is_stopped() {
+                while keep == Keep::Every && place(&lock(queue)).is_some() && !control.is_stopped()
+                {
                     thread::park_timeout(POLL);
                 }
                 if control.is_stopped() {
@@ -148,7 +158,12 @@ impl<T> Iterator for Mix<T> {
             } else if queue.running == 0 {
                 break;
             }
-            queue = self.shared.arrived.wait_timeout(queue, POLL).unwrap_or_else(PoisonError::into_inner).0;
+            queue = self
+                .shared
+                .arrived
+                .wait_timeout(queue, POLL)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
         None
     }
@@ -161,7 +176,8 @@ impl<T> Drop for Mix<T> {
             self.control.stop();
         }
         self.threads.iter().for_each(|thread| thread.thread().unpark());
-        let panics = Vec::from_iter(self.threads.drain(..).filter_map(|thread| thread.join().err()));
+        let panics =
+            Vec::from_iter(self.threads.drain(..).filter_map(|thread| thread.join().err()));
         if let Some(panic) = panics.into_iter().next().filter(|_| !thread::panicking()) {
             std::panic::resume_unwind(panic);
         }

@@ -29,6 +29,7 @@ pub use self::engine::{EngineArgs, Network, with_progress};
 pub use self::flags::Flags;
 pub use self::measure::{MeasureArgs, count};
 pub use self::model::ModelArgs;
+pub use self::preprocess::{PreprocessFlags, one_of};
 pub use self::runtime::{LibraryArgs, RuntimeArgs, lacks_gpu};
 
 /// The program's arguments. clap would take whatever follows `--random-weights` for its optional

@@ -54,7 +54,7 @@ pub struct RuntimeArgs {
     allow_host_code: bool,
     /// Let a run give NaN, which is otherwise an error from an FP16 or INT8 engine
     #[arg(long)]
-    allow_nan: bool,
+    pub allow_nan: bool,
 }
 
 impl RuntimeArgs {

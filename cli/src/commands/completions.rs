@@ -1,7 +1,6 @@
 //! `trt completions`.
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::console::say;
@@ -20,7 +19,12 @@ impl Completions {
     pub fn run(self) -> Result<()> {
         // Through a buffer, because the generator panics if its output is closed.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut crate::Cli::command(), "trt", &mut script);
+        clap_complete::generate(
+            self.shell,
+            &mut crate::all_flags::<crate::Cli>(),
+            "trt",
+            &mut script,
+        );
         say!("{}", String::from_utf8_lossy(&script).trim_end())
     }
 }

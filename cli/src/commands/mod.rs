@@ -4,15 +4,18 @@ mod bench;
 mod build;
 mod calibrate;
 mod check;
+pub mod classify;
 mod completions;
 mod convert;
 mod demo;
+pub mod detect;
 mod doctor;
 mod inspect;
 mod plugins;
 mod profile;
 mod refit;
 mod run;
+pub mod segment;
 mod setup;
 
 use anyhow::Result;
@@ -29,6 +32,9 @@ pub enum Command {
     Build(build::Build),
     Refit(refit::Refit),
     Run(run::Run),
+    Detect(Box<detect::Detect>),
+    Classify(Box<classify::Classify>),
+    Segment(Box<segment::Segment>),
     Check(check::Check),
     Inspect(inspect::Inspect),
     Bench(bench::Bench),
@@ -49,6 +55,9 @@ impl Command {
             Command::Build(command) => command.run(),
             Command::Refit(command) => command.run(),
             Command::Run(command) => command.run(),
+            Command::Detect(command) => command.run(),
+            Command::Classify(command) => command.run(),
+            Command::Segment(command) => command.run(),
             Command::Check(command) => command.run(),
             Command::Inspect(command) => command.run(),
             Command::Bench(command) => command.run(),

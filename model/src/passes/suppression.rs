@@ -9,7 +9,11 @@ use crate::{Dim, Model, Result, TensorInfo};
 
 impl Suppression {
     pub(crate) fn entries(&self) -> impl Iterator<Item = Property> {
-        self.properties().map(|(key, value)| Property { key: key.into(), value: value.into(), ..Property::default() })
+        self.properties().map(|(key, value)| Property {
+            key: key.into(),
+            value: value.into(),
+            ..Property::default()
+        })
     }
 
     /// Ends `model` before the NMS of Caffe's SSD, or of an Ultralytics export with `nms=True`, and
@@ -43,7 +47,8 @@ impl Suppression {
 
 /// The tensor that a YOLO's head gives, and what the NMS after it does.
 fn ultralytics(graph: &Graph) -> Option<(String, Suppression)> {
-    let outputs = graph.nodes.iter().flat_map(|node| node.outputs.iter().map(move |it| (&**it, node)));
+    let outputs =
+        graph.nodes.iter().flat_map(|node| node.outputs.iter().map(move |it| (&**it, node)));
     let writers: HashMap<&str, &Node> = outputs.collect();
     let source = |node: &Node, index: usize, operation: &str| {
         writers.get(node.input(index)?).copied().filter(|it| it.standard_op() == operation)

@@ -105,7 +105,11 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn new(node: &'a node::Node<'a>, operands: &'a [emit::Operand], out: &'a mut Emitter) -> Self {
+    pub(super) fn new(
+        node: &'a node::Node<'a>,
+        operands: &'a [emit::Operand],
+        out: &'a mut Emitter,
+    ) -> Self {
         Node { node, operands, out }
     }
 

@@ -131,13 +131,19 @@ impl DetectorConfig {
         if let Some([width, height]) = self.size {
             use nvinfer_model::Dim;
             let [inputs, _] = network.inputs_and_outputs();
-            let (name, image) = (&self.ports.image, crate::vision::network::find(&inputs, &self.ports.image)?);
+            let (name, image) =
+                (&self.ports.image, crate::vision::network::find(&inputs, &self.ports.image)?);
             let Some([batch, channels, Dim::Dynamic(_), Dim::Dynamic(_)]) = image.shape() else {
                 return Ok(());
             };
-            let shape = |frames| [batch.fixed().unwrap_or(frames), channels.fixed().unwrap_or(3), height, width];
+            let shape = |frames| {
+                [batch.fixed().unwrap_or(frames), channels.fixed().unwrap_or(3), height, width]
+            };
             match &mut network.runs {
-                Runs::Build(builder, _) if builder.options.shapes.is_empty() && builder.options.shapes.axes.is_empty() => {
+                Runs::Build(builder, _)
+                    if builder.options.shapes.is_empty()
+                        && builder.options.shapes.axes.is_empty() =>
+                {
                     let most = shape(builder.options.max_batch_size.unwrap_or(1));
                     **builder = builder.clone().shapes(name, shape(1), most, most);
                 }
@@ -166,7 +172,8 @@ impl fmt::Display for DetectorConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "family: {}, from {}", self.family, self.ports.outputs.join(" and "))?;
         writeln!(f, "input: {}", self.preprocess)?;
-        let first = Vec::from_iter((0..self.labels.len().min(3)).map(|class| self.labels.name(class)));
+        let first =
+            Vec::from_iter((0..self.labels.len().min(3)).map(|class| self.labels.name(class)));
         match self.labels.len() {
             0 => write!(f, "labels: none"),
             1..=3 => write!(f, "labels: {}", first.join(", ")),

@@ -41,7 +41,8 @@ impl Custom {
             let Some(size) = data_type.size() else {
                 return unsuitable(&output.info, "has elements smaller than a byte");
             };
-            let start = parts.last().map_or(0, |last| last.bytes.end.next_multiple_of(ANSWER_ALIGNMENT));
+            let start =
+                parts.last().map_or(0, |last| last.bytes.end.next_multiple_of(ANSWER_ALIGNMENT));
             let (name, axes) = (output.info.name().to_owned(), output.axes.clone());
             parts.push(Part { name, data_type, axes, bytes: start..start + size * output.len() });
         }
@@ -57,7 +58,10 @@ impl Task for Custom {
     unsafe fn on_gpu(&self, batch: &Batch) -> Result<()> {
         for (frame, answer) in batch.answers.iter().enumerate() {
             for (Part { bytes, .. }, output) in self.parts.iter().zip(batch.addresses) {
-                let (to, from) = (answer + bytes.start as CUdeviceptr, output + (frame * bytes.len()) as CUdeviceptr);
+                let (to, from) = (
+                    answer + bytes.start as CUdeviceptr,
+                    output + (frame * bytes.len()) as CUdeviceptr,
+                );
                 // SAFETY: the output has these bytes for each frame, and the answer has room for them.
                 unsafe { batch.stream.copy(to, from, bytes.len())? };
             }
@@ -82,7 +86,8 @@ impl Decoding for Custom {
     fn read(&self, answer: Answer) -> Result<Vec<Object>> {
         let mut outputs = Vec::new();
         for Part { name, data_type, axes, bytes } in &self.parts {
-            let values = Tensor::from_bytes(*data_type, axes.clone(), &answer.bytes[bytes.clone()])?;
+            let values =
+                Tensor::from_bytes(*data_type, axes.clone(), &answer.bytes[bytes.clone()])?;
             outputs.push((name.clone(), Tensor::new(axes.clone(), values.to_f32()?)?));
         }
         let (mut candidates, options) = ((self.decode)(&outputs)?, &self.options);
@@ -90,8 +95,12 @@ impl Decoding for Custom {
         candidates.sort_by(|a, b| b.confidence.total_cmp(&a.confidence));
         let mut kept: Vec<Object> = Vec::new();
         for next in candidates {
-            let hides = |it: &Object| it.class == next.class && iou(it.bounds, next.bounds) > options.overlap;
-            if kept.len() < options.limit && (options.merging == Merging::KeepAll || !kept.iter().any(hides)) {
+            let hides = |it: &Object| {
+                it.class == next.class && iou(it.bounds, next.bounds) > options.overlap
+            };
+            if kept.len() < options.limit
+                && (options.merging == Merging::KeepAll || !kept.iter().any(hides))
+            {
                 kept.push(next);
             }
         }

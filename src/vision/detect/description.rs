@@ -38,7 +38,9 @@ impl Description {
             Runs::Engine(engine) => {
                 prefix = engine.0.ultralytics_json.as_deref();
                 let metadata = engine.metadata();
-                metadata.map(|it| (it.properties.clone(), it.operations.clone())).unwrap_or_default()
+                metadata
+                    .map(|it| (it.properties.clone(), it.operations.clone()))
+                    .unwrap_or_default()
             }
             #[cfg(feature = "model")]
             Runs::Build(_, model) => of_model(model),
@@ -50,8 +52,11 @@ impl Description {
             false => (key.clone(), Value::from(&**text)),
         };
         let mut properties: Map<String, Value> = texts.iter().map(parsed).collect();
-        properties.extend(prefix.and_then(|it| serde_json::from_str::<Map<_, _>>(it).ok()).unwrap_or_default());
-        let ([inputs, outputs], suppression) = (network.inputs_and_outputs(), Suppression::read(&texts));
+        properties.extend(
+            prefix.and_then(|it| serde_json::from_str::<Map<_, _>>(it).ok()).unwrap_or_default(),
+        );
+        let ([inputs, outputs], suppression) =
+            (network.inputs_and_outputs(), Suppression::read(&texts));
         Description { inputs, outputs, properties: properties.into(), suppression, operations }
     }
 
@@ -79,7 +84,9 @@ impl Description {
                 let numbers = names.keys().filter_map(|key| key.parse::<usize>().ok());
                 let last = numbers.filter(|&class| class < MOST_CLASSES).max();
                 let classes = last.map_or(0..0, |last| 0..last + 1);
-                classes.map(|class| names.get(&class.to_string()).map(name).unwrap_or_default()).collect()
+                classes
+                    .map(|class| names.get(&class.to_string()).map(name).unwrap_or_default())
+                    .collect()
             }
             _ => Labels::default(),
         }
@@ -93,7 +100,9 @@ fn json(literal: Python) -> Value {
         Python::Boolean(truth) => truth.into(),
         Python::Integer(number) => i64::try_from(number).ok().into(),
         Python::List(items) | Python::Tuple(items) => items.into_iter().map(json).collect(),
-        Python::Dict(pairs) => pairs.into_iter().map(|(name, value)| (key(name), json(value))).collect(),
+        Python::Dict(pairs) => {
+            pairs.into_iter().map(|(name, value)| (key(name), json(value))).collect()
+        }
         _ => Value::Null,
     }
 }

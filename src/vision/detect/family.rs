@@ -111,7 +111,8 @@ impl Family {
 
     pub(super) fn preprocess(self) -> Preprocess {
         use Family::*;
-        let (unit, jetson) = (Preprocess::from(Preset::Unit), Preprocess::from(Preset::JetsonInception));
+        let (unit, jetson) =
+            (Preprocess::from(Preset::Unit), Preprocess::from(Preset::JetsonInception));
         let bgr = Preprocess::new().order(ChannelOrder::Bgr);
         match self {
             YoloV5 | Yolo | YoloPose | YoloEndToEnd => unit.fit(Fit::Letterbox([114; 3])),
@@ -163,7 +164,9 @@ impl FromStr for Family {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let unknown = || invalid("family", format!("{name:?} is none of {}", NAMES.map(|it| it.1).join(", ")));
+        let unknown = || {
+            invalid("family", format!("{name:?} is none of {}", NAMES.map(|it| it.1).join(", ")))
+        };
         Family::all().find(|family| family.name() == name).map_or_else(unknown, Ok)
     }
 }

@@ -73,11 +73,17 @@ struct Finisher {
 }
 
 impl Finisher {
-    fn finish(&mut self, decoding: &dyn Decoding, answer: Answer, source: usize) -> Result<Vec<Object>> {
+    fn finish(
+        &mut self,
+        decoding: &dyn Decoding,
+        answer: Answer,
+        source: usize,
+    ) -> Result<Vec<Object>> {
         let mut objects = decoding.read(answer)?;
         objects.iter_mut().for_each(|object| object.place(answer.mapping, answer.size));
         if self.family.is_some_and(Family::is_jetsons) {
-            let sides = objects.iter_mut().flat_map(|it| it.bounds.iter_mut().zip(answer.size.repeat(2)));
+            let sides =
+                objects.iter_mut().flat_map(|it| it.bounds.iter_mut().zip(answer.size.repeat(2)));
             sides.for_each(|(side, length)| *side = side.min((length - 1) as f32));
             objects.sort_by(|a, b| object::area(b.bounds).total_cmp(&object::area(a.bounds)));
         }
@@ -127,7 +133,9 @@ impl Detector {
         options.void = config.labels.find("void").filter(|_| drops_void);
         let mut detector = Detector::of(pipeline, decoding, Some(config.family), options)?;
         detector.labels = match skeleton.label() {
-            Some(label) if config.labels.is_empty() && classes == Some(1) => [label].into_iter().collect(),
+            Some(label) if config.labels.is_empty() && classes == Some(1) => {
+                [label].into_iter().collect()
+            }
             _ => config.labels,
         };
         Ok(Detector { classes, skeleton, ..detector })
@@ -155,7 +163,12 @@ impl Detector {
         Detector::of(pipeline, decoding, None, options)
     }
 
-    fn of(pipeline: Pipeline, mut decoding: Box<dyn Decoding>, family: Option<Family>, options: Options) -> Result<Self> {
+    fn of(
+        pipeline: Pipeline,
+        mut decoding: Box<dyn Decoding>,
+        family: Option<Family>,
+        options: Options,
+    ) -> Result<Self> {
         decoding.configure(&options)?;
         let finisher = Finisher { family, options, tracker: None, trackers: BTreeMap::new() };
         let (labels, skeleton) = Default::default();
@@ -205,7 +218,9 @@ impl Detector {
 
     fn check_class(&self, option: &'static str, class: usize) -> Result<()> {
         match self.classes.unwrap_or(MOST_CLASSES) {
-            count if class >= count => invalid(option, format!("there is no class {class}: the last is {}", count - 1)),
+            count if class >= count => {
+                invalid(option, format!("there is no class {class}: the last is {}", count - 1))
+            }
             _ => Ok(()),
         }
     }
@@ -283,7 +298,11 @@ impl Detector {
     }
 
     /// Times one frame's way, as [`Classifier::profile`](super::Classifier::profile) does.
-    pub fn profile(&mut self, frame: impl AsFrame, report: impl FnMut(&str, Duration)) -> Result<()> {
+    pub fn profile(
+        &mut self,
+        frame: impl AsFrame,
+        report: impl FnMut(&str, Duration),
+    ) -> Result<()> {
         self.pipeline.profile(&*self.decoding, frame.as_frame(), report)
     }
 }
@@ -298,6 +317,9 @@ fn share(option: &'static str, value: f32) -> Result<f32> {
 impl fmt::Debug for Detector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Finisher { family, options, .. } = &self.finisher;
-        f.debug_struct("Detector").field("family", family).field("options", options).finish_non_exhaustive()
+        f.debug_struct("Detector")
+            .field("family", family)
+            .field("options", options)
+            .finish_non_exhaustive()
     }
 }

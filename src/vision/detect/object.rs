@@ -85,7 +85,12 @@ pub struct Mask {
 
 impl Mask {
     /// Cuts `bounds` from a bit for each pixel of an input of this `size`. `None` if none is set.
-    pub(super) fn cut(bits: &[u32], size: [usize; 2], bounds: [f32; 4], mapping: Mapping) -> Option<Self> {
+    pub(super) fn cut(
+        bits: &[u32],
+        size: [usize; 2],
+        bounds: [f32; 4],
+        mapping: Mapping,
+    ) -> Option<Self> {
         let [columns, rows] = [0, 1].map(|axis| {
             let edge = |side: usize| (bounds[side].ceil() as usize).min(size[axis]);
             edge(axis)..edge(axis + 2)
@@ -103,7 +108,8 @@ impl Mask {
         let (first, end) = (self.columns.start / 32, self.columns.end.div_ceil(32));
         self.columns.contains(&x)
             && self.rows.contains(&y)
-            && self.words[(y - self.rows.start) * (end - first) + x / 32 - first] >> (x % 32) & 1 == 1
+            && self.words[(y - self.rows.start) * (end - first) + x / 32 - first] >> (x % 32) & 1
+                == 1
     }
 
     /// Whether the frame's pixel is part of the object.
@@ -119,8 +125,9 @@ impl Mask {
 
     /// The columns and the rows of the frame outside which it has no pixel. They may pass its edge.
     pub(in crate::vision) fn reach(&self) -> [Range<usize>; 2] {
-        let [start, end] = [[self.columns.start, self.rows.start], [self.columns.end, self.rows.end]]
-            .map(|corner| self.mapping.to_frame(corner.map(|it| it as f32)));
+        let [start, end] =
+            [[self.columns.start, self.rows.start], [self.columns.end, self.rows.end]]
+                .map(|corner| self.mapping.to_frame(corner.map(|it| it as f32)));
         [0, 1].map(|axis| start[axis] as usize..end[axis].ceil() as usize)
     }
 

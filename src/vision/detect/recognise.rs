@@ -11,7 +11,8 @@ use crate::vision::network::{Constant, Ports, find, names, refuse};
 
 /// The last axes of a tensor, if they are fixed.
 fn last_axes<const N: usize>(tensor: &TensorInfo) -> Option<[usize; N]> {
-    let axes: Option<Vec<usize>> = tensor.shape()?.last_chunk::<N>()?.iter().map(Dim::fixed).collect();
+    let axes: Option<Vec<usize>> =
+        tensor.shape()?.last_chunk::<N>()?.iter().map(Dim::fixed).collect();
     axes?.try_into().ok()
 }
 
@@ -25,7 +26,10 @@ fn listed(tensors: &[TensorInfo]) -> String {
 
 fn ambiguous<T>(file: &Description, readings: &[Family]) -> Result<T> {
     let readings = Vec::from_iter(readings.iter().map(|family| family.name())).join(" or ");
-    invalid("family", format!("the file does not tell if its outputs ({}) are {readings}", listed(&file.outputs)))
+    invalid(
+        "family",
+        format!("the file does not tell if its outputs ({}) are {readings}", listed(&file.outputs)),
+    )
 }
 
 /// The family of a file whose picture goes to `image`.
@@ -52,7 +56,9 @@ pub(super) fn family(file: &Description, image: &TensorInfo) -> Result<Family> {
         _ if has(&["NMS"]) || has(&["Postprocessor"]) => UffSsd,
         _ if has(&["detection_out"]) => CaffeSsd,
         _ if has(&["labels", "boxes", "scores"]) && file.inputs.len() == 2 => RtDetr,
-        _ if has(&["dets", "labels"]) && axes("dets").is_some_and(|[_, width]| width == 4) => RfDetr,
+        _ if has(&["dets", "labels"]) && axes("dets").is_some_and(|[_, width]| width == 4) => {
+            RfDetr
+        }
         _ if has(&["pred_boxes"]) => match axes("logits").or(axes("pred_logits")) {
             // These are the two heads for COCO. With other classes, only the training tells.
             Some([100, 92]) => Detr,
@@ -61,7 +67,9 @@ pub(super) fn family(file: &Description, image: &TensorInfo) -> Result<Family> {
         },
         _ if has(&["scores", "boxes"]) && file.outputs.len() == 2 => match image.name() {
             _ if file.has_operation("Exp") == Some(false) => {
-                return refuse("its boxes are offsets from priors that the file lacks; export it with their decoding");
+                return refuse(
+                    "its boxes are offsets from priors that the file lacks; export it with their decoding",
+                );
             }
             "input_0" => JetsonSsd,
             _ => Ssd,
@@ -84,8 +92,12 @@ fn ultralytics(file: &Description, task: &str) -> Result<Family> {
     let more = if task == "segment" { 32 } else { points };
     let channels = 4 + file.labels().len() + more;
     Ok(match shape {
-        _ if said.contains("rtdetr") || file.has_operation("GridSample") == Some(true) => Family::UltralyticsRtDetr,
-        _ if file.properties["end2end"] == true || file.properties["args"]["nms"] == true => Family::YoloEndToEnd,
+        _ if said.contains("rtdetr") || file.has_operation("GridSample") == Some(true) => {
+            Family::UltralyticsRtDetr
+        }
+        _ if file.properties["end2end"] == true || file.properties["args"]["nms"] == true => {
+            Family::YoloEndToEnd
+        }
         Some([rows, width]) if width == 6 + more && rows != channels => {
             if !said.contains("yolo") && file.has_operation("GridSample").is_none() {
                 return ambiguous(file, &[Family::YoloEndToEnd, Family::UltralyticsRtDetr]);
@@ -111,13 +123,18 @@ fn by_shape(file: &Description, image: &TensorInfo, is_yolov5s: bool) -> Result<
             }
         }
         Some([rows, (6..)]) if is_grid(rows) => ambiguous(file, &[Yolox, YoloxDecoded, YoloV5]),
-        Some([56, columns]) if is_grid(columns) && file.outputs.len() == 1 => ambiguous(file, &[Yolo, YoloPose]),
+        Some([56, columns]) if is_grid(columns) && file.outputs.len() == 1 => {
+            ambiguous(file, &[Yolo, YoloPose])
+        }
         Some([(5..), columns]) if is_grid(columns) => Ok(Yolo),
         Some([_, 6]) => ambiguous(file, &[YoloEndToEnd, UltralyticsRtDetr]),
         None if is_yolov5s => Ok(YoloV5),
         _ => invalid(
             "family",
-            format!("no family is known for the outputs {}; is it a detector?", listed(&file.outputs)),
+            format!(
+                "no family is known for the outputs {}; is it a detector?",
+                listed(&file.outputs)
+            ),
         ),
     }
 }
@@ -131,7 +148,10 @@ pub(super) fn inputs(file: &Description) -> Result<(&TensorInfo, Vec<(String, Co
     };
     match Vec::from_iter(file.inputs.iter().filter(|input| constant(input).is_none()))[..] {
         [image] => Ok((image, file.inputs.iter().filter_map(constant).collect())),
-        _ => refuse(format!("it must have one input for pictures, and has {:?}", names(&file.inputs))),
+        _ => refuse(format!(
+            "it must have one input for pictures, and has {:?}",
+            names(&file.inputs)
+        )),
     }
 }
 
@@ -139,8 +159,11 @@ pub(super) fn inputs(file: &Description) -> Result<(&TensorInfo, Vec<(String, Co
 pub(super) fn ports(file: &Description, family: Family, named: &[&str]) -> Result<Ports> {
     use Family::*;
     let recorded = file.suppression.as_ref().map(|it| [&*it.scores, &*it.boxes]);
-    let of_rank = |wanted| file.outputs.iter().find(|it| rank(it) == Some(wanted)).map(TensorInfo::name);
-    let only = Vec::from_iter(file.outputs.iter().map(TensorInfo::name).filter(|_| file.outputs.len() == 1));
+    let of_rank =
+        |wanted| file.outputs.iter().find(|it| rank(it) == Some(wanted)).map(TensorInfo::name);
+    let only = Vec::from_iter(
+        file.outputs.iter().map(TensorInfo::name).filter(|_| file.outputs.len() == 1),
+    );
     let yolo = Vec::from_iter([of_rank(3), of_rank(4)].into_iter().map_while(|name| name));
     let usual: &[&[&str]] = match family {
         YoloV5 | Yolo | YoloPose | YoloEndToEnd => &[&yolo, &only],
@@ -153,7 +176,9 @@ pub(super) fn ports(file: &Description, family: Family, named: &[&str]) -> Resul
         ],
         Ssd | JetsonSsd => &[&["scores", "boxes"]],
         CaffeSsd | UffSsd => &[&recorded.unwrap_or_default(), &["NMS"], &["Postprocessor"], &only],
-        DetectNet | DetectNetV2 => &[&["coverage", "bboxes"], &["output_cov/Sigmoid", "output_bbox/BiasAdd"]],
+        DetectNet | DetectNetV2 => {
+            &[&["coverage", "bboxes"], &["output_cov/Sigmoid", "output_bbox/BiasAdd"]]
+        }
         TrtPose => &[&["cmap", "paf"]],
         OpenPose => &[&["net_output"], &only],
     };
@@ -161,7 +186,10 @@ pub(super) fn ports(file: &Description, family: Family, named: &[&str]) -> Resul
     let mut choices = [named].into_iter().chain(usual.iter().copied());
     let Some(outputs) = choices.find(|names| !names.is_empty() && file.has_outputs(names)) else {
         let known = names(&file.outputs);
-        return invalid("outputs", format!("the names {known:?} do not tell which ones {family} reads"));
+        return invalid(
+            "outputs",
+            format!("the names {known:?} do not tell which ones {family} reads"),
+        );
     };
     let (image, constants) = inputs(file)?;
     let outputs = outputs.iter().map(|&name| name.to_owned()).collect();

@@ -45,9 +45,15 @@ impl Skeleton {
         let path = path.as_ref();
         let bad = |reason| Error::File { path: path.to_owned(), expected: "a topology", reason };
         let Topology { supercategory, keypoints, skeleton } = files::read_json(path, bad)?;
-        let links = Vec::from_iter(skeleton.iter().map(|link| link.map(|point| point.wrapping_sub(1))));
-        let wrong = |_| bad(format!("each link must be two different numbers from 1 to {}", keypoints.len()));
-        Ok(Skeleton { label: supercategory, ..Skeleton::new(keypoints.len(), links).map_err(wrong)? })
+        let links =
+            Vec::from_iter(skeleton.iter().map(|link| link.map(|point| point.wrapping_sub(1))));
+        let wrong = |_| {
+            bad(format!("each link must be two different numbers from 1 to {}", keypoints.len()))
+        };
+        Ok(Skeleton {
+            label: supercategory,
+            ..Skeleton::new(keypoints.len(), links).map_err(wrong)?
+        })
     }
 
     pub(super) fn of_a_person(points: usize, links: Vec<[usize; 2]>) -> Self {
@@ -63,9 +69,10 @@ impl Skeleton {
     /// For a model that gives so many `points` with each box.
     pub(super) fn for_points(points: usize, given: Option<Skeleton>) -> Result<Self> {
         match given {
-            Some(given) if given.points != points => {
-                invalid("topology", format!("it has {} keypoints, and the model has {points}", given.points))
-            }
+            Some(given) if given.points != points => invalid(
+                "topology",
+                format!("it has {} keypoints, and the model has {points}", given.points),
+            ),
             Some(given) => Ok(given),
             None => Skeleton::new(points, if points == 17 { &COCO[..] } else { &[] }),
         }

@@ -79,14 +79,25 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(engine: &Engine, ports: &Ports, preprocess: &Preprocess, mapped: bool) -> Result<Self> {
+    pub fn new(
+        engine: &Engine,
+        ports: &Ports,
+        preprocess: &Preprocess,
+        mapped: bool,
+    ) -> Result<Self> {
         let device = engine.device();
         let _current = device.enter()?;
         let engine = ImageEngine::new(engine, ports)?;
         let slot = |_| {
             let nan = engine.outputs.iter().map(|_| NanScan::new(device, engine.batch[1]));
             let (lanes, answers, places) = Default::default();
-            Ok(Slot { lanes, answers, places, nan: nan.collect::<Result<_>>()?, done: Event::new(device)? })
+            Ok(Slot {
+                lanes,
+                answers,
+                places,
+                nan: nan.collect::<Result<_>>()?,
+                done: Event::new(device)?,
+            })
         };
         Ok(Gpu {
             feeder: Feeder::new(device, Recipe::new(preprocess, engine.input.clone())?)?,
@@ -152,7 +163,11 @@ impl Gpu {
             self.feeder.place(&mut self.slots[slot].lanes, frames, task.reads_frame(), route)?;
             work.follow(uploads, &self.handover)?;
             mark(self, 1)?;
-            self.feeder.preprocess(&self.slots[slot].lanes.frames, self.engine.input_address, work)?;
+            self.feeder.preprocess(
+                &self.slots[slot].lanes.frames,
+                self.engine.input_address,
+                work,
+            )?;
             mark(self, 2)?;
             self.engine.enqueue(batch)?;
             mark(self, 3)?;

@@ -36,7 +36,14 @@ impl Canvas {
         let _current = device.enter()?;
         let kernel = Module::load(device, ptx::OVERLAY)?.kernel(c"draw")?;
         let (frame, drawing, picture) = Default::default();
-        Ok(Canvas { kernel, stream: Stream::new(device)?, event: Event::new(device)?, frame, drawing, picture })
+        Ok(Canvas {
+            kernel,
+            stream: Stream::new(device)?,
+            event: Event::new(device)?,
+            frame,
+            drawing,
+            picture,
+        })
     }
 
     /// The bytes of `picture`, which is no larger than the frame.
@@ -52,11 +59,16 @@ impl Canvas {
     unsafe fn enqueue(&mut self, frame: Frame, drawing: &Drawing, picture: Geometry) -> Result<()> {
         let (device, stream, bytes) = (self.stream.device(), self.stream.get(), picture.span());
         let route = Route { mapped: device.is_integrated(), stream, event: &self.event };
-        let (region, mut copies) = (Region::new(frame.geometry, frame.size().map(|side| 0..side)), Vec::new());
+        let (region, mut copies) =
+            (Region::new(frame.geometry, frame.size().map(|side| 0..side)), Vec::new());
         let (Drawing { shapes, bitmaps }, shape_bytes) = (drawing, size_of_val(&*drawing.shapes));
         let address = self.drawing.device(device, shape_bytes + bitmaps.len())?;
         let host = self.picture.host(device, bytes)?.as_ptr();
-        let target = if route.mapped { device.mapped_address(host)? } else { self.picture.device(device, bytes)? };
+        let target = if route.mapped {
+            device.mapped_address(host)?
+        } else {
+            self.picture.device(device, bytes)?
+        };
         // SAFETY: the last call has waited, each range has the room that was asked for above, and the
         // kernel reads only within the frame and the drawing. The caller keeps those.
         unsafe {

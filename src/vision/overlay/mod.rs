@@ -9,7 +9,9 @@ use std::fmt;
 use canvas::Canvas;
 use shapes::Drawing;
 
-use super::{AsFrame, ColourSpace, Frame, Keypoint, Labels, Object, Palette, PixelFormat, Skeleton};
+use super::{
+    AsFrame, ColourSpace, Frame, Keypoint, Labels, Object, Palette, PixelFormat, Skeleton,
+};
 use crate::error::{Result, invalid};
 use crate::gpu::Device;
 use crate::image::frame::Geometry;
@@ -156,12 +158,14 @@ impl Overlay {
         // Steps of the golden ratio keep neighbouring numbers far apart in hue.
         let number = object.track.filter(|_| self.has(Mark::Track)).unwrap_or(object.class as u64);
         let hue = 6.0 * (0.42 + 0.618_034 * (number % 1000) as f32).fract();
-        let channel = |shift: f32| 40.0 + 215.0 * (((hue + shift) % 6.0 - 3.0).abs() - 1.0).clamp(0.0, 1.0);
+        let channel =
+            |shift: f32| 40.0 + 215.0 * (((hue + shift) % 6.0 - 3.0).abs() - 1.0).clamp(0.0, 1.0);
         [channel(0.0) as u8, channel(4.0) as u8, channel(2.0) as u8, self.alpha]
     }
 
     fn add_shapes(&self, drawing: &mut Drawing, object: &Object, size: [usize; 2]) {
-        let (clear @ [red, green, blue, _], side) = (self.colour(object), size[0].max(size[1]) as f32);
+        let (clear @ [red, green, blue, _], side) =
+            (self.colour(object), size[0].max(size[1]) as f32);
         let solid = [red, green, blue, 255];
         if self.has(Mark::Fill) {
             drawing.fill(object.bounds, clear);
@@ -172,13 +176,17 @@ impl Overlay {
         if self.has(Mark::Outline) {
             drawing.outline(object.bounds, 2.0 * zoom(size), solid);
         }
-        let is_visible = |it: &&Keypoint| it.confidence > 0.0 && it.confidence >= VISIBLE.min(object.confidence);
-        let point = |index: usize| object.keypoints.get(index).filter(is_visible).map(|it| [it.x, it.y]);
+        let is_visible =
+            |it: &&Keypoint| it.confidence > 0.0 && it.confidence >= VISIBLE.min(object.confidence);
+        let point =
+            |index: usize| object.keypoints.get(index).filter(is_visible).map(|it| [it.x, it.y]);
         let links = self.skeleton.links().iter().filter(|_| self.has(Mark::Links));
         for (from, to) in links.filter_map(|&[from, to]| point(from).zip(point(to))) {
             drawing.line(from, to, (self.scales[1] * side).max(1.5), solid);
         }
-        for centre in (0..object.keypoints.len()).filter(|_| self.has(Mark::Keypoints)).filter_map(point) {
+        for centre in
+            (0..object.keypoints.len()).filter(|_| self.has(Mark::Keypoints)).filter_map(point)
+        {
             drawing.line(centre, centre, (self.scales[0] * side).max(4.0), solid);
         }
     }
@@ -200,8 +208,10 @@ impl Overlay {
 
     fn render(&mut self, frame: Frame, drawing: &Drawing) -> Result<Frame<'_>> {
         let unit = if self.format.is_yuv() { 2 } else { 1 };
-        let mut picture = Geometry::new(frame.size().map(|side| side / unit * unit), self.format, None)?;
-        picture.colours = if picture.height >= 720 { ColourSpace::Bt709 } else { ColourSpace::Bt601 };
+        let mut picture =
+            Geometry::new(frame.size().map(|side| side / unit * unit), self.format, None)?;
+        picture.colours =
+            if picture.height >= 720 { ColourSpace::Bt709 } else { ColourSpace::Bt601 };
         let bytes = match &mut self.canvas {
             Some(canvas) => canvas.draw(frame, drawing, picture)?,
             None => {
@@ -225,11 +235,15 @@ fn to_yuv(colours: ColourSpace) -> [[i32; 3]; 3] {
     let chroma = |channel: usize| {
         [0, 1, 2].map(|at| (f64::from(at == channel) - luma[at]) / (1.0 - luma[channel]) * 112.0)
     };
-    [luma.map(|share| share * 219.0), chroma(2), chroma(0)].map(|row| row.map(|it| (it / 255.0 * 65536.0).round() as i32))
+    [luma.map(|share| share * 219.0), chroma(2), chroma(0)]
+        .map(|row| row.map(|it| (it / 255.0 * 65536.0).round() as i32))
 }
 
 impl fmt::Debug for Overlay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Overlay").field("marks", &self.marks).field("format", &self.format).finish_non_exhaustive()
+        f.debug_struct("Overlay")
+            .field("marks", &self.marks)
+            .field("format", &self.format)
+            .finish_non_exhaustive()
     }
 }

@@ -39,7 +39,14 @@ pub struct Drawing {
 }
 
 impl Drawing {
-    fn add(&mut self, kind: Kind, rgba: [u8; 4], reach: [f32; 4], values: [f32; 5], bitmap: [i32; 3]) {
+    fn add(
+        &mut self,
+        kind: Kind,
+        rgba: [u8; 4],
+        reach: [f32; 4],
+        values: [f32; 5],
+        bitmap: [i32; 3],
+    ) {
         let reach = reach.map(|side| (side.round() as i32).clamp(0, MAX_SIDE as i32));
         self.shapes.push(Shape { kind, rgba, reach, values, bitmap });
     }
@@ -59,7 +66,12 @@ impl Drawing {
     /// A line with round ends, or a disc if those are the same.
     pub fn line(&mut self, [x, y]: [f32; 2], [to_x, to_y]: [f32; 2], radius: f32, rgba: [u8; 4]) {
         let margin = radius + 1.0;
-        let reach = [x.min(to_x) - margin, y.min(to_y) - margin, x.max(to_x) + margin, y.max(to_y) + margin];
+        let reach = [
+            x.min(to_x) - margin,
+            y.min(to_y) - margin,
+            x.max(to_x) + margin,
+            y.max(to_y) + margin,
+        ];
         self.add(Kind::Line, rgba, reach, [x, y, to_x, to_y, radius], [0; 3]);
     }
 
@@ -80,14 +92,22 @@ impl Drawing {
         for y in 0..height {
             self.bitmaps.extend((0..width).map(|x| coverage(x, y)));
         }
-        let reach = [corner[0], corner[1], corner[0] + width as f32 / scale[0], corner[1] + height as f32 / scale[1]];
+        let reach = [
+            corner[0],
+            corner[1],
+            corner[0] + width as f32 / scale[0],
+            corner[1] + height as f32 / scale[1],
+        ];
         let values = [scale[0], scale[1], -corner[0] * scale[0], -corner[1] * scale[1], 0.0];
         self.add(Kind::Bitmap, rgba, reach, values, [start, width, height].map(|it| it as i32));
     }
 
     pub fn mask(&mut self, mask: &Mask, rgba: [u8; 4]) {
         let (left, top) = (mask.columns.start, mask.rows.start);
-        let (size, corner) = ([mask.columns.len(), mask.rows.len()], mask.mapping.to_frame([left as f32, top as f32]));
+        let (size, corner) = (
+            [mask.columns.len(), mask.rows.len()],
+            mask.mapping.to_frame([left as f32, top as f32]),
+        );
         let coverage = |x, y| 255 * u8::from(mask.has_input_pixel(left + x, top + y));
         self.bitmap(size, corner, mask.mapping.zoom, rgba, coverage);
     }
@@ -99,13 +119,17 @@ impl Drawing {
 
     /// One line on a band of colour, in black or in white.
     pub fn text(&mut self, text: &str, [left, top]: [f32; 2], zoom: f32, band: [u8; 4]) {
-        let ([width, height], left, top) = (Drawing::text_size(text, zoom), left.round(), top.round());
+        let ([width, height], left, top) =
+            (Drawing::text_size(text, zoom), left.round(), top.round());
         self.fill([left, top, left + width, top + height], band);
         let is_light = 3 * u32::from(band[0]) + 6 * u32::from(band[1]) + u32::from(band[2]) > 1400;
         let ink = if is_light { [0, 0, 0, 255] } else { [255; 4] };
         let glyph = |letter| get_raster(letter, FontWeight::Regular, FONT);
         let glyphs = Vec::from_iter(text.chars().filter_map(|letter| glyph(letter).or(glyph('?'))));
-        let (size, corner) = ([glyphs.len() * GLYPH[0], GLYPH[1]], [left + (GLYPH[0] / 2) as f32 * zoom, top]);
-        self.bitmap(size, corner, [1.0 / zoom; 2], ink, |x, y| glyphs[x / GLYPH[0]].raster()[y][x % GLYPH[0]]);
+        let (size, corner) =
+            ([glyphs.len() * GLYPH[0], GLYPH[1]], [left + (GLYPH[0] / 2) as f32 * zoom, top]);
+        self.bitmap(size, corner, [1.0 / zoom; 2], ink, |x, y| {
+            glyphs[x / GLYPH[0]].raster()[y][x % GLYPH[0]]
+        });
     }
 }

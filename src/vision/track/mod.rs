@@ -47,7 +47,14 @@ struct Track {
 
 impl Default for Tracker {
     fn default() -> Self {
-        Tracker { min_frames: 2, drop_frames: 30, overlap: 0.2, tracks: Vec::new(), last_id: 0, is_first_frame: true }
+        Tracker {
+            min_frames: 2,
+            drop_frames: 30,
+            overlap: 0.2,
+            tracks: Vec::new(),
+            last_id: 0,
+            is_first_frame: true,
+        }
     }
 }
 
@@ -75,14 +82,21 @@ impl Tracker {
 
     /// Takes the next frame's objects, and gives those that have a track, with its id. Only a confident
     /// object starts a track, or finds one again that was lost.
-    pub fn update(&mut self, mut objects: Vec<Object>, is_confident: impl Fn(&Object) -> bool) -> Vec<Object> {
+    pub fn update(
+        &mut self,
+        mut objects: Vec<Object>,
+        is_confident: impl Fn(&Object) -> bool,
+    ) -> Vec<Object> {
         for track in &mut self.tracks {
             track.motion.predict(track.missed == 0);
             track.object = None;
         }
-        let (mut confident, mut weak): (Vec<usize>, _) = (0..objects.len()).partition(|&at| is_confident(&objects[at]));
+        let (mut confident, mut weak): (Vec<usize>, _) =
+            (0..objects.len()).partition(|&at| is_confident(&objects[at]));
         self.pair(&objects, &mut confident, self.overlap, true, |track| track.id.is_some());
-        self.pair(&objects, &mut weak, WEAK_MATCH, false, |track| track.id.is_some() && track.missed == 0);
+        self.pair(&objects, &mut weak, WEAK_MATCH, false, |track| {
+            track.id.is_some() && track.missed == 0
+        });
         self.pair(&objects, &mut confident, NEW_MATCH, true, |track| track.id.is_none());
         for track in &mut self.tracks {
             match track.object.map(|at| &objects[at]) {
@@ -122,8 +136,10 @@ impl Tracker {
         weighs_confidence: bool,
         eligible: impl Fn(&Track) -> bool,
     ) {
-        let mut tracks = Vec::from_iter(self.tracks.iter_mut().filter(|it| it.object.is_none() && eligible(it)));
-        let expected = Vec::from_iter(tracks.iter().map(|track| (track.motion.bounds(), track.class)));
+        let mut tracks =
+            Vec::from_iter(self.tracks.iter_mut().filter(|it| it.object.is_none() && eligible(it)));
+        let expected =
+            Vec::from_iter(tracks.iter().map(|track| (track.motion.bounds(), track.class)));
         let gain = |track: usize, object: usize| {
             let ((bounds, class), object) = (expected[track], &objects[free[object]]);
             let weight = if weighs_confidence { object.confidence } else { 1.0 };
@@ -138,11 +154,17 @@ impl Tracker {
 
     /// Where a lost track is in the place of one in view, the older of the two goes on.
     fn drop_doubles(&mut self) {
-        let (lost, mut in_view): (Vec<Track>, Vec<Track>) = self.tracks.drain(..).partition(|track| track.missed > 0);
+        let (lost, mut in_view): (Vec<Track>, Vec<Track>) =
+            self.tracks.drain(..).partition(|track| track.missed > 0);
         for track in lost {
-            let is_same = |it: &&mut Track| it.class == track.class && iou(it.motion.bounds(), track.motion.bounds()) > SAME_PLACE;
+            let is_same = |it: &&mut Track| {
+                it.class == track.class
+                    && iou(it.motion.bounds(), track.motion.bounds()) > SAME_PLACE
+            };
             match in_view.iter_mut().find(is_same) {
-                Some(double) if double.seen < track.seen => (double.id, double.seen) = (track.id, track.seen),
+                Some(double) if double.seen < track.seen => {
+                    (double.id, double.seen) = (track.id, track.seen)
+                }
                 Some(_) => {}
                 None => self.tracks.push(track),
             }

@@ -36,9 +36,16 @@ impl Motion {
         let values = measured(bounds);
         Motion(array::from_fn(|quantity| {
             let [value, speed] = noise(quantity, values[HEIGHT]);
-            let doubts = if quantity == SHAPE { [value, speed] } else { [2.0 * value, 10.0 * speed] };
+            let doubts =
+                if quantity == SHAPE { [value, speed] } else { [2.0 * value, 10.0 * speed] };
             let [value_variance, speed_variance] = doubts.map(|doubt| doubt * doubt);
-            Filter { value: values[quantity], speed: 0.0, value_variance, speed_variance, covariance: 0.0 }
+            Filter {
+                value: values[quantity],
+                speed: 0.0,
+                value_variance,
+                speed_variance,
+                covariance: 0.0,
+            }
         }))
     }
 

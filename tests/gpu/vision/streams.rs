@@ -4,11 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
 use nvinfer::DataType::F32;
+use nvinfer::Error;
 use nvinfer::cudarc::driver::CudaContext;
 use nvinfer::vision::{
     AsFrame, Classifier, Frame, Image, Network, PixelFormat, Preset, Render, Segmenter,
 };
-use nvinfer::Error;
 use nvinfer_testkit::{Outcome, Stop, Trial, trials};
 
 use super::kernels::contents;

@@ -141,8 +141,10 @@ impl Api {
         // SAFETY: these are the system's GStreamer, which is kept loaded. It may be started with no
         // arguments, and also by other code.
         unsafe {
-            let [app, video] = ["libgstapp-1.0.so.0", "libgstvideo-1.0.so.0"].map(|name| Library::new(name));
-            let libraries = std::mem::ManuallyDrop::new([app.map_err(reason)?, video.map_err(reason)?]);
+            let [app, video] =
+                ["libgstapp-1.0.so.0", "libgstvideo-1.0.so.0"].map(|name| Library::new(name));
+            let libraries =
+                std::mem::ManuallyDrop::new([app.map_err(reason)?, video.map_err(reason)?]);
             let (api, mut error) = (Api::find(&libraries).map_err(reason)?, null_mut());
             match (api.gst_init_check)(null_mut(), null_mut(), &mut error) {
                 0 => Err(api.take_error(error)),

@@ -85,22 +85,45 @@ impl Sample {
         // SAFETY: the sample keeps its buffer, its caps and its segment alive, and the buffer its meta.
         // The info of raw video names its format, in static memory.
         let this = unsafe {
-            let mut this = Sample { api, sample, buffer: null_mut(), map: zeroed(), layout, time: None, rate: None };
-            let (info, buffer) = (video_info(api, (api.gst_sample_get_caps)(sample))?, (api.gst_sample_get_buffer)(sample));
+            let mut this = Sample {
+                api,
+                sample,
+                buffer: null_mut(),
+                map: zeroed(),
+                layout,
+                time: None,
+                rate: None,
+            };
+            let (info, buffer) = (
+                video_info(api, (api.gst_sample_get_caps)(sample))?,
+                (api.gst_sample_get_buffer)(sample),
+            );
             if buffer.is_null() || (api.gst_buffer_map)(buffer, &mut this.map, READ) == 0 {
                 return Err("a frame's memory cannot be read".to_owned());
             }
             this.buffer = buffer;
             let name = CStr::from_ptr((*info.format).name).to_string_lossy();
-            let &(_, format, planes) = FORMATS.iter().find(|it| it.0 == name).ok_or(format!("a frame is {name}"))?;
+            let &(_, format, planes) =
+                FORMATS.iter().find(|it| it.0 == name).ok_or(format!("a frame is {name}"))?;
             // A decoder may pad its rows and its planes.
             let meta = (api.gst_buffer_get_video_meta)(buffer).as_ref();
-            let (offsets, strides) = meta.map_or((info.offsets, info.strides), |it| (it.offsets, it.strides));
-            let planes = (0..planes).map(|at| Plane { offset: offsets[at], pitch: strides[at] as usize });
-            this.layout = (info.size.map(|side| side as usize), format, planes.collect(), colours(&info));
-            let time = (api.gst_segment_to_running_time)((api.gst_sample_get_segment)(sample), FORMAT_TIME, (*buffer).pts);
+            let (offsets, strides) =
+                meta.map_or((info.offsets, info.strides), |it| (it.offsets, it.strides));
+            let planes =
+                (0..planes).map(|at| Plane { offset: offsets[at], pitch: strides[at] as usize });
+            this.layout =
+                (info.size.map(|side| side as usize), format, planes.collect(), colours(&info));
+            let time = (api.gst_segment_to_running_time)(
+                (api.gst_sample_get_segment)(sample),
+                FORMAT_TIME,
+                (*buffer).pts,
+            );
             this.time = (time != u64::MAX).then(|| Duration::from_nanos(time));
-            this.rate = info.rate.iter().all(|&number| number > 0).then(|| info.rate.map(i32::unsigned_abs));
+            this.rate = info
+                .rate
+                .iter()
+                .all(|&number| number > 0)
+                .then(|| info.rate.map(i32::unsigned_abs));
             this
         };
         this.checked_frame().map_err(|error| error.to_string())?;
@@ -139,7 +162,13 @@ pub(super) fn caps(frame: Frame, [frames, seconds]: [u32; 2]) -> Checked<String>
     let unknown = || format!("it cannot take {frame:?}");
     let (name, ..) = FORMATS.iter().find(|it| it.1 == frame.format()).ok_or_else(unknown)?;
     let colours = match frame.colours() {
-        _ if !matches!(frame.format(), PixelFormat::Nv12 | PixelFormat::I420 | PixelFormat::Yuyv) => "sRGB",
+        _ if !matches!(
+            frame.format(),
+            PixelFormat::Nv12 | PixelFormat::I420 | PixelFormat::Yuyv
+        ) =>
+        {
+            "sRGB"
+        }
         ColourSpace::Bt601 => "bt601",
         ColourSpace::Bt709 => "bt709",
         ColourSpace::Bt2020 => "bt2020",
@@ -149,7 +178,11 @@ pub(super) fn caps(frame: Frame, [frames, seconds]: [u32; 2]) -> Checked<String>
         _ => return Err(unknown()),
     };
     let [width, height] = frame.size();
-    let colours = if frame.format() == PixelFormat::Grey { String::new() } else { format!(",colorimetry=(string){colours}") };
+    let colours = if frame.format() == PixelFormat::Grey {
+        String::new()
+    } else {
+        format!(",colorimetry=(string){colours}")
+    };
     Ok(format!(
         "video/x-raw,format={name},width={width},height={height},framerate={frames}/{seconds},\
          pixel-aspect-ratio=1/1,interlace-mode=progressive{colours}"

@@ -19,7 +19,8 @@ use crate::error::{Checked, INSTALL};
 const FORMAT_TIME: i32 = 3;
 
 /// The ends of a description. A pipeline is known by these names.
-pub const APP_SINK: &str = "appsink name=nvinfer_frames sync=false max-buffers=2 enable-last-sample=false";
+pub const APP_SINK: &str =
+    "appsink name=nvinfer_frames sync=false max-buffers=2 enable-last-sample=false";
 pub const APP_SOURCE: &str = "appsrc name=nvinfer_frames format=time";
 /// Follows the element that takes a [`Plan`]'s texts.
 pub const ADDRESSED: &str = "name=nvinfer_address";
@@ -90,7 +91,12 @@ impl Pipeline {
         // SAFETY: each call gives a reference of our own, or null. A description of several elements
         // makes a pipeline, and the properties that a plan names take strings, which are copied.
         let (mut pipeline, state) = unsafe {
-            let whole = owned((api.gst_parse_launch_full)(description.as_ptr(), null_mut(), FATAL_ERRORS, &mut error));
+            let whole = owned((api.gst_parse_launch_full)(
+                description.as_ptr(),
+                null_mut(),
+                FATAL_ERRORS,
+                &mut error,
+            ));
             if !error.is_null() {
                 return Err(explained(&api.take_error(error)));
             }
@@ -100,7 +106,8 @@ impl Pipeline {
                 let (element, value) = (named(c"nvinfer_address")?, c_string(&**value)?);
                 (api.g_object_set)(element.1, property.as_ptr(), value.as_ptr(), null::<c_char>());
             }
-            let (frames, bus) = (named(c"nvinfer_frames")?, owned((api.gst_element_get_bus)(whole.1))?);
+            let (frames, bus) =
+                (named(c"nvinfer_frames")?, owned((api.gst_element_get_bus)(whole.1))?);
             let state = (api.gst_element_set_state)(whole.1, PLAYING);
             (Pipeline { api, frames, bus, whole, is_live: false }, state)
         };
@@ -111,7 +118,8 @@ impl Pipeline {
             return Ok(pipeline);
         }
         let mut events = std::iter::from_fn(|| pipeline.event(Duration::ZERO));
-        let reason = events.find_map(|event| if let Event::Failure(reason) = event { Some(reason) } else { None });
+        let reason = events
+            .find_map(|event| if let Event::Failure(reason) = event { Some(reason) } else { None });
         Err(reason.unwrap_or_else(|| "its pipeline does not start".to_owned()))
     }
 
@@ -124,14 +132,19 @@ impl Pipeline {
         // SAFETY: the message is ours, and is parsed as what it is. That gives us an error, and a
         // string or null.
         let (kind, text, detail) = unsafe {
-            let message = (api.gst_bus_timed_pop_filtered)(self.bus.1, nanoseconds(wait), END | ERROR | WARNING);
+            let message = (api.gst_bus_timed_pop_filtered)(
+                self.bus.1,
+                nanoseconds(wait),
+                END | ERROR | WARNING,
+            );
             let kind = message.as_ref()?.kind;
             match kind {
                 ERROR => (api.gst_message_parse_error)(message, &mut error, &mut debug),
                 WARNING => (api.gst_message_parse_warning)(message, &mut error, &mut debug),
                 _ => {}
             }
-            let detail = (!debug.is_null()).then(|| CStr::from_ptr(debug).to_string_lossy().into_owned());
+            let detail =
+                (!debug.is_null()).then(|| CStr::from_ptr(debug).to_string_lossy().into_owned());
             (api.g_free)(debug);
             (api.gst_mini_object_unref)(message.cast());
             (kind, api.take_error(error), detail.unwrap_or_default())

@@ -99,7 +99,9 @@ impl Sink {
 
     /// Whether there is a desktop for a window.
     pub fn has_display() -> bool {
-        ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some_and(|it| !it.is_empty()))
+        ["DISPLAY", "WAYLAND_DISPLAY"]
+            .iter()
+            .any(|name| env::var_os(name).is_some_and(|it| !it.is_empty()))
     }
 
     /// Checks that it can be written. Nothing is, until the first frame.
@@ -114,19 +116,33 @@ impl Sink {
         let address = Address::parse(address.as_ref()).map_err(failed)?;
         let endings = plans::endings(&address, options).map_err(failed)?;
         match &address {
-            Address::File(path) if path.exists() && !path.is_file() => Err("it is not a regular file".to_owned()),
-            Address::File(path) => tempfile::tempfile_in(folder_of(path)).map(drop).map_err(|error| error.kind().to_string()),
+            Address::File(path) if path.exists() && !path.is_file() => {
+                Err("it is not a regular file".to_owned())
+            }
+            Address::File(path) => tempfile::tempfile_in(folder_of(path))
+                .map(drop)
+                .map_err(|error| error.kind().to_string()),
             _ => Ok(()),
         }
         .map_err(failed)?;
         let is_paced = options.paced && !matches!(address, Address::File(_));
-        Ok(Sink { api: Api::get()?, name, address, endings, is_paced, rate: [30, 1], running: None })
+        Ok(Sink {
+            api: Api::get()?,
+            name,
+            address,
+            endings,
+            is_paced,
+            rate: [30, 1],
+            running: None,
+        })
     }
 
     /// Says that the video has so many frames in so many seconds, before its first frame. The default
     /// is 30 in 1.
     pub fn set_rate(&mut self, rate: [u32; 2]) -> Result<()> {
-        if self.running.is_some() || rate.iter().any(|&number| number == 0 || number > i32::MAX as u32) {
+        if self.running.is_some()
+            || rate.iter().any(|&number| number == 0 || number > i32::MAX as u32)
+        {
             return Err(self.error(format!("it cannot take a rate of {rate:?} now")));
         }
         self.rate = rate;
@@ -173,24 +189,42 @@ impl Sink {
             Address::File(path) => {
                 if let Ok(old) = path.metadata() {
                     let mut builder = tempfile::Builder::new();
-                    let file = builder.prefix(".nvinfer-").permissions(old.permissions()).tempfile_in(folder_of(path));
+                    let file = builder
+                        .prefix(".nvinfer-")
+                        .permissions(old.permissions())
+                        .tempfile_in(folder_of(path));
                     draft = Some(file.map_err(|error| error.to_string())?.into_temp_path());
                 }
-                texts.push((c"location", draft.as_deref().unwrap_or(path).as_os_str().as_bytes().to_vec()));
+                texts.push((
+                    c"location",
+                    draft.as_deref().unwrap_or(path).as_os_str().as_bytes().to_vec(),
+                ));
             }
             Address::Rtp { host, .. } => texts.push((c"host", host.clone().into())),
             _ => {}
         }
         let mut reasons = Vec::new();
         for ending in &self.endings {
-            let plan = Plan { description: plans::description(frame.size(), ending), texts: texts.clone() };
+            let plan = Plan {
+                description: plans::description(frame.size(), ending),
+                texts: texts.clone(),
+            };
             match Pipeline::start(self.api, &plan) {
-                Ok(pipeline) => return Ok(Running { pipeline, draft, started: Instant::now(), origin, last: None }),
+                Ok(pipeline) => {
+                    return Ok(Running {
+                        pipeline,
+                        draft,
+                        started: Instant::now(),
+                        origin,
+                        last: None,
+                    });
+                }
                 Err(reason) => reasons.push(reason),
             }
         }
         // The lack of a Jetson's encoder is no news.
-        let telling = reasons.iter().find(|reason| !reason.contains("no element")).or(reasons.last());
+        let telling =
+            reasons.iter().find(|reason| !reason.contains("no element")).or(reasons.last());
         Err(telling.cloned().unwrap_or_default())
     }
 
@@ -201,14 +235,19 @@ impl Sink {
 
     /// Stops, and leaves no new file. An old one stays as it was.
     pub fn discard(mut self) {
-        if let (Some(Running { pipeline, draft: None, .. }), Address::File(path)) = (self.running.take(), &self.address) {
+        if let (Some(Running { pipeline, draft: None, .. }), Address::File(path)) =
+            (self.running.take(), &self.address)
+        {
             drop(pipeline);
             fs::remove_file(path).ok();
         }
     }
 
     fn close(&mut self) -> Result<()> {
-        let (Some(Running { pipeline, draft, .. }), address) = (self.running.take(), &self.address) else { return Ok(()) };
+        let (Some(Running { pipeline, draft, .. }), address) = (self.running.take(), &self.address)
+        else {
+            return Ok(());
+        };
         if matches!(address, Address::Display(_)) {
             return Ok(());
         }
@@ -216,7 +255,11 @@ impl Sink {
         let ended = wait(&pipeline, || false);
         drop(pipeline);
         let placed = ended.and_then(|()| match (draft, address) {
-            (Some(draft), Address::File(path)) => draft.persist(path).map_err(|error| error.error.to_string()),
+            (Some(draft), Address::File(path)) => draft.persist(path).map_err(|failure| {
+                let kept =
+                    failure.path.keep().map(|kept| format!("; the video is in {}", kept.display()));
+                failure.error.to_string() + &kept.unwrap_or_default()
+            }),
             _ => Ok(()),
         });
         placed.map_err(|reason| self.error(reason))

@@ -25,14 +25,17 @@ const CONTAINERS: [(&str, &str, &[Codec]); 7] = {
 };
 
 pub fn container(path: &Path) -> Option<(&'static str, &'static str, &'static [Codec])> {
-    CONTAINERS.into_iter().find(|it| path.extension().is_some_and(|end| end.eq_ignore_ascii_case(it.0)))
+    CONTAINERS
+        .into_iter()
+        .find(|it| path.extension().is_some_and(|end| end.eq_ignore_ascii_case(it.0)))
 }
 
 /// The ways to end a pipeline of raw video at `address`, from the best down.
 pub fn endings(address: &Address, options: &SinkOptions) -> Checked<Vec<String>> {
     let (codec, last) = match address {
         Address::File(path) => {
-            let known = || format!("a video's name ends in .{}", CONTAINERS.map(|it| it.0).join(", ."));
+            let known =
+                || format!("a video's name ends in .{}", CONTAINERS.map(|it| it.0).join(", ."));
             let (kind, muxer, codecs) = container(path).ok_or_else(known)?;
             let codec = options.codec.unwrap_or(codecs[0]);
             if !codecs.contains(&codec) {
@@ -48,19 +51,29 @@ pub fn endings(address: &Address, options: &SinkOptions) -> Checked<Vec<String>>
             return Err("a window has no codec and no bitrate".to_owned());
         }
         Address::Display(_) if !super::Sink::has_display() => {
-            return Err("there is no display: neither DISPLAY nor WAYLAND_DISPLAY is set".to_owned());
+            return Err(
+                "there is no display: neither DISPLAY nor WAYLAND_DISPLAY is set".to_owned()
+            );
         }
         Address::Display(_) => {
             let sinks = ["xvimagesink", "ximagesink", "waylandsink"];
-            return Ok(sinks.map(|sink| format!("videoconvert ! videoscale ! {sink} sync=false")).into());
+            return Ok(sinks
+                .map(|sink| format!("videoconvert ! videoscale ! {sink} sync=false"))
+                .into());
         }
         _ => return Err("video goes to a file, rtp://HOST:PORT or display://0".to_owned()),
     };
-    if options.bitrate.is_some_and(|bits| codec == Codec::Mjpeg || !(1000..=2_000_000_000).contains(&bits)) {
+    if options
+        .bitrate
+        .is_some_and(|bits| codec == Codec::Mjpeg || !(1000..=2_000_000_000).contains(&bits))
+    {
         return Err("a bitrate is from 1,000 to 2,000,000,000, and Motion JPEG has none".to_owned());
     }
-    let encoders = codec.encoders(options.bitrate.unwrap_or(DEFAULT_BITRATE), !matches!(address, Address::File(_)));
-    let wanted = encoders.into_iter().filter(|encoder| !(options.software && encoder.starts_with("nvvidconv")));
+    let encoders = codec
+        .encoders(options.bitrate.unwrap_or(DEFAULT_BITRATE), !matches!(address, Address::File(_)));
+    let wanted = encoders
+        .into_iter()
+        .filter(|encoder| !(options.software && encoder.starts_with("nvvidconv")));
     Ok(wanted.map(|encoder| format!("{encoder} ! {last}")).collect())
 }
 

@@ -17,7 +17,9 @@ pub fn check(path: &Path) -> Checked<()> {
     let (file, length) = (File::open(path).map_err(|error| error.to_string())?, found.len());
     match stated_length(&file, length) {
         _ if length == 0 => Err("it is empty".to_owned()),
-        Some(stated) if stated > length => Err(format!("it is cut short: it has {length} of at least {stated} bytes")),
+        Some(stated) if stated > length => {
+            Err(format!("it is cut short: it has {length} of at least {stated} bytes"))
+        }
         _ => Ok(()),
     }
 }
@@ -29,7 +31,9 @@ fn read<const N: usize>(file: &File, at: u64) -> Option<[u8; N]> {
 
 fn stated_length(file: &File, length: u64) -> Option<u64> {
     match read::<8>(file, 0)? {
-        [b'R', b'I', b'F', b'F', size @ ..] => Some(u32::from_le_bytes(size)).filter(|&size| size != u32::MAX).map(|size| 8 + u64::from(size)),
+        [b'R', b'I', b'F', b'F', size @ ..] => Some(u32::from_le_bytes(size))
+            .filter(|&size| size != u32::MAX)
+            .map(|size| 8 + u64::from(size)),
         [0x1a, 0x45, 0xdf, 0xa3, ..] => element_end(file, element_end(file, 0)?),
         [_, _, _, _, b'f', b't', b'y', b'p'] => boxes_end(file, length),
         _ => None,

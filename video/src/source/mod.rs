@@ -45,7 +45,10 @@ impl Source {
     /// Opens several, whose frames tell their [index](nvinfer::vision::AsFrame::source_index).
     ///
     /// Among several, a camera that does not answer is no error: it is tried until it does.
-    pub fn open_all(addresses: impl IntoIterator<Item: AsRef<OsStr>>, options: &SourceOptions) -> Result<Self> {
+    pub fn open_all(
+        addresses: impl IntoIterator<Item: AsRef<OsStr>>,
+        options: &SourceOptions,
+    ) -> Result<Self> {
         let mut parsed = Vec::new();
         for address in addresses {
             let name = shown(address.as_ref());
@@ -53,7 +56,10 @@ impl Source {
                 Address::File(path) => container::check(path).map(|()| address),
                 _ => Ok(address),
             });
-            parsed.push((address.map_err(|reason| Error::Read { name: name.clone(), reason })?, name));
+            parsed.push((
+                address.map_err(|reason| Error::Read { name: name.clone(), reason })?,
+                name,
+            ));
         }
         check(options, &parsed)?;
 
@@ -74,7 +80,8 @@ impl Source {
                 reader.connect().map_err(|reason| reader.error(reason))?;
             }
             source.is_live |= reader.is_live;
-            source.frame_count = source.frame_count.zip(reader.frame_count()).and_then(|(a, b)| a.checked_add(b));
+            source.frame_count =
+                source.frame_count.zip(reader.frame_count()).and_then(|(a, b)| a.checked_add(b));
             let keep = if reader.is_live { Keep::Newest } else { Keep::Every };
             source.frames.add(reader, keep);
         }
@@ -101,7 +108,8 @@ impl Source {
 fn check(options: &SourceOptions, sources: &[(Address, String)]) -> Result<()> {
     use Address::*;
     let any = |test: fn(&Address) -> bool| sources.iter().any(|(address, _)| test(address));
-    let reason = if options.rate.is_some() && !any(|it| matches!(it, Camera(_) | Csi(_) | Test(_))) {
+    let reason = if options.rate.is_some() && !any(|it| matches!(it, Camera(_) | Csi(_) | Test(_)))
+    {
         "only a camera or a test pattern can be given a rate"
     } else if options.codec.is_some() && !any(|it| matches!(it, Camera(_) | Rtp { .. })) {
         "only RTP and a V4L2 camera can be given a codec; the others tell theirs"

@@ -24,13 +24,24 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
         }
         Address::Camera(path) => {
             texts.push((c"device", path.as_os_str().as_bytes().to_vec()));
-            camera_caps(options, &mode)?.iter().map(|caps| format!("v4l2src {ADDRESSED} ! {caps}")).collect()
+            camera_caps(options, &mode)?
+                .iter()
+                .map(|caps| format!("v4l2src {ADDRESSED} ! {caps}"))
+                .collect()
         }
-        Address::Csi(_) if !is_jetson => return Err("a CSI camera needs a Jetson, with its GStreamer plugins".to_owned()),
-        Address::Csi(index) => vec![format!("nvarguscamerasrc sensor-id={index} ! video/x-raw(memory:NVMM),{mode}")],
+        Address::Csi(_) if !is_jetson => {
+            return Err("a CSI camera needs a Jetson, with its GStreamer plugins".to_owned());
+        }
+        Address::Csi(index) => {
+            vec![format!("nvarguscamerasrc sensor-id={index} ! video/x-raw(memory:NVMM),{mode}")]
+        }
         Address::Rtsp { url, login } => {
             texts.push((c"location", url.clone().into()));
-            texts.extend(login.iter().flat_map(|login| [c"user-id", c"user-pw"].into_iter().zip(login.clone())));
+            texts.extend(
+                login
+                    .iter()
+                    .flat_map(|login| [c"user-id", c"user-pw"].into_iter().zip(login.clone())),
+            );
             // UDP loses packets, and so damages frames, but a few cameras have nothing else.
             let head = |protocols| {
                 format!(
@@ -41,15 +52,25 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
             vec![head("tcp"), head("udp")]
         }
         Address::Rtp { host, port } => {
-            let codec = options.codec.ok_or("an RTP stream does not tell its codec, so that must be given")?;
+            let codec = options
+                .codec
+                .ok_or("an RTP stream does not tell its codec, so that must be given")?;
             texts.extend((!host.is_empty()).then(|| (c"address", host.clone().into())));
-            let caps = format!("application/x-rtp,media=video,clock-rate=90000,encoding-name={}", codec.in_rtp().0);
-            vec![format!("udpsrc {ADDRESSED} port={port} buffer-size=212992 ! {caps} ! rtpjitterbuffer latency={latency}")]
+            let caps = format!(
+                "application/x-rtp,media=video,clock-rate=90000,encoding-name={}",
+                codec.in_rtp().0
+            );
+            vec![format!(
+                "udpsrc {ADDRESSED} port={port} buffer-size=212992 ! {caps} ! rtpjitterbuffer latency={latency}"
+            )]
         }
         Address::Test(name) => {
             let pattern = PATTERNS.iter().find(|known| name.is_empty() || *known == name);
-            let pattern = pattern.ok_or_else(|| format!("the patterns are {}", PATTERNS.join(", ")))?;
-            vec![format!("videotestsrc is-live=true pattern={pattern} ! video/x-raw,format=NV12,{mode}")]
+            let pattern =
+                pattern.ok_or_else(|| format!("the patterns are {}", PATTERNS.join(", ")))?;
+            vec![format!(
+                "videotestsrc is-live=true pattern={pattern} ! video/x-raw,format=NV12,{mode}"
+            )]
         }
         Address::Pipeline(description) => vec![description.clone()],
         Address::Display(_) => return Err("a window is no source".to_owned()),
@@ -58,18 +79,27 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
     let size = options.size.filter(|_| !is_sized);
     // Only some formats can go through a Jetson's converter.
     let is_raw = matches!(address, Address::Camera(_) | Address::Test(_));
-    let ways: &[bool] = if is_jetson && !is_raw && !options.software { &[true, false] } else { &[false] };
+    let ways: &[bool] =
+        if is_jetson && !is_raw && !options.software { &[true, false] } else { &[false] };
     let plan = |head: &String, in_hardware: bool| {
         let decoder = match (address, options.software) {
             (Address::Csi(_), _) => "queue max-size-buffers=1",
             (_, false) => "decodebin caps=video/x-raw(ANY) expose-all-streams=false",
-            (_, true) => "decodebin caps=video/x-raw(ANY) expose-all-streams=false force-sw-decoders=true",
+            (_, true) => {
+                "decodebin caps=video/x-raw(ANY) expose-all-streams=false force-sw-decoders=true"
+            }
         };
         let in_hardware = in_hardware || matches!(address, Address::Csi(_));
-        let description = format!("{head} ! {decoder} ! {} ! {APP_SINK}", conversion(options.flip, size, in_hardware));
+        let description = format!(
+            "{head} ! {decoder} ! {} ! {APP_SINK}",
+            conversion(options.flip, size, in_hardware)
+        );
         Plan { description, texts: texts.clone() }
     };
-    Ok(heads.iter().flat_map(|head| ways.iter().map(|&in_hardware| plan(head, in_hardware))).collect())
+    Ok(heads
+        .iter()
+        .flat_map(|head| ways.iter().map(|&in_hardware| plan(head, in_hardware)))
+        .collect())
 }
 
 /// What a V4L2 camera is asked for, in turn. What the user left open may be anything in the end.
@@ -82,15 +112,20 @@ fn camera_caps(options: &SourceOptions, mode: &str) -> Checked<Vec<String>> {
         Some(other) => return Err(format!("a camera gives no {other:?}")),
     };
     let size = options.size.map(|[width, height]| format!(",width={width},height={height}"));
-    let given = size.unwrap_or_default() + &options.rate.map(|rate| format!(",framerate={rate}/1")).unwrap_or_default();
+    let given = size.unwrap_or_default()
+        + &options.rate.map(|rate| format!(",framerate={rate}/1")).unwrap_or_default();
     let modes = [format!(",{mode}"), given];
-    Ok(modes.iter().flat_map(|mode| kinds.iter().map(move |kind| format!("{kind}{mode}"))).collect())
+    Ok(modes
+        .iter()
+        .flat_map(|mode| kinds.iter().map(move |kind| format!("{kind}{mode}")))
+        .collect())
 }
 
 /// From decoded frames to ones that are upright, and in ordinary memory. An element with nothing to do
 /// passes them on as they are.
 fn conversion(flip: Flip, size: Option<[u16; 2]>, in_hardware: bool) -> String {
-    let size = size.map(|[width, height]| format!(",width={width},height={height}")).unwrap_or_default();
+    let size =
+        size.map(|[width, height]| format!(",width={width},height={height}")).unwrap_or_default();
     if in_hardware {
         // One side of each converter must be the Jetson's memory. Its flips are numbered as ours are.
         return format!(
@@ -115,10 +150,15 @@ mod tests {
         let options = SourceOptions::new().flip(Flip::Rotate180);
         for address in ["a ! secret.mp4", "rtsp://ann:secret@camera/secret"] {
             let plans = plans(&Address::parse(address.as_ref()).unwrap(), &options, true).unwrap();
-            assert!(plans[0].description.contains("flip-method=2") && !plans[1].description.contains("nvvidconv"));
+            assert!(
+                plans[0].description.contains("flip-method=2")
+                    && !plans[1].description.contains("nvvidconv")
+            );
             assert!(plans.iter().all(|plan| !plan.description.contains("secret")));
         }
         let csi = plans(&Address::Csi(1), &options.software(true), true).unwrap();
-        assert!(csi[0].description.contains("sensor-id=1") && csi[0].description.contains("nvvidconv"));
+        assert!(
+            csi[0].description.contains("sensor-id=1") && csi[0].description.contains("nvvidconv")
+        );
     }
 }

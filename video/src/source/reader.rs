@@ -37,7 +37,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(api: &'static Api, name: String, index: usize, plans: Vec<Plan>, control: Control) -> Self {
+    pub fn new(
+        api: &'static Api,
+        name: String,
+        index: usize,
+        plans: Vec<Plan>,
+        control: Control,
+    ) -> Self {
         Reader {
             api,
             name,
@@ -86,14 +92,19 @@ impl Reader {
         self.is_live |= pipeline.is_live;
         self.pipeline = Some(pipeline);
         let first = self.pull(FIRST_FRAME)?.ok_or("it holds no video")?;
-        let now = if self.is_live { self.opened.elapsed().saturating_sub(first.time.unwrap_or_default()) } else { self.end };
+        let now = if self.is_live {
+            self.opened.elapsed().saturating_sub(first.time.unwrap_or_default())
+        } else {
+            self.end
+        };
         (self.offset, self.first) = (now, Some(first));
         Ok(())
     }
 
     /// About how many frames there are, for a file that has been connected.
     pub fn frame_count(&self) -> Option<u64> {
-        let ([frames, seconds], length) = (self.first.as_ref()?.rate?, self.pipeline.as_ref()?.duration()?);
+        let ([frames, seconds], length) =
+            (self.first.as_ref()?.rate?, self.pipeline.as_ref()?.duration()?);
         let once = (length.as_secs_f64() * f64::from(frames) / f64::from(seconds)).round() as u64;
         once.checked_mul(self.repeats.checked_add(1)?).filter(|_| !self.is_live)
     }
@@ -107,8 +118,15 @@ impl Reader {
             while let Some(event) = pipeline.event(Duration::ZERO) {
                 match event {
                     Event::End => end = end.or(Some(Ok(None))),
-                    Event::Failure(reason) => return Err(self.warnings.pop().map_or(reason.clone(), |it| format!("{reason}; {it}"))),
-                    Event::Warning(text) if self.warnings.len() < 16 && !self.warnings.contains(&text) => {
+                    Event::Failure(reason) => {
+                        return Err(self
+                            .warnings
+                            .pop()
+                            .map_or(reason.clone(), |it| format!("{reason}; {it}")));
+                    }
+                    Event::Warning(text)
+                        if self.warnings.len() < 16 && !self.warnings.contains(&text) =>
+                    {
                         log::debug!("{}: {text}", self.name);
                         self.warnings.push(text);
                     }
@@ -148,12 +166,18 @@ impl Reader {
             if self.pipeline.is_none() {
                 self.reconnect();
             }
-            let lost = match self.first.take().map_or_else(|| self.pull(NEXT_FRAME), |first| Ok(Some(first))) {
+            let lost = match self
+                .first
+                .take()
+                .map_or_else(|| self.pull(NEXT_FRAME), |first| Ok(Some(first)))
+            {
                 Ok(Some(sample)) => return Ok(Some(sample)),
                 _ if self.control.is_stopped() => break,
                 Ok(None) if self.repeats > 0 => {
                     self.repeats -= 1;
-                    self.connect().or_else(|reason| if self.control.is_stopped() { Ok(()) } else { Err(reason) })?;
+                    self.connect().or_else(|reason| {
+                        if self.control.is_stopped() { Ok(()) } else { Err(reason) }
+                    })?;
                     continue;
                 }
                 Ok(None) if self.never_ends => "it has ended".to_owned(),
@@ -176,7 +200,8 @@ impl Iterator for Reader {
         Some(sample.map_err(|reason| self.error(reason)).transpose()?.map(|sample| {
             let [frames, seconds] = sample.rate.unwrap_or([30, 1]);
             let time = sample.time.map_or(self.end, |time| self.offset + time);
-            (self.end, self.number) = (time + Duration::from_secs(seconds.into()) / frames, self.number + 1);
+            (self.end, self.number) =
+                (time + Duration::from_secs(seconds.into()) / frames, self.number + 1);
             VideoFrame { sample, source: self.index, number: self.number - 1, time }
         }))
     }

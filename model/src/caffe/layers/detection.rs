@@ -179,7 +179,8 @@ fn offer(
     };
     // Of several such layers, a detector takes the last.
     layer.graph.properties = found.entries().collect();
-    let tables = [(boxes, 4 * sizes.locations, &found.boxes), (scores, sizes.classes, &found.scores)];
+    let tables =
+        [(boxes, 4 * sizes.locations, &found.boxes), (scores, sizes.classes, &found.scores)];
     Ok(tables.map(|(value, width, name)| {
         let table = layer.graph.reshape(value, &signed(&[sizes.images, sizes.priors, width]));
         layer.graph.suggest_name(table, name);

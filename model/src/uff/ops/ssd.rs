@@ -86,12 +86,18 @@ pub(super) fn nms(out: &mut Emitter, step: &mut Step) -> Checked<Operand> {
     else {
         return Err(format!("its `inputOrder` {order:?} does not place three inputs"));
     };
-    let supported = [("shareLocation", 1), ("isNormalized", 1), ("varianceEncodedInTarget", 0), ("codeType", 3)];
+    let supported = [
+        ("shareLocation", 1),
+        ("isNormalized", 1),
+        ("varianceEncodedInTarget", 0),
+        ("codeType", 3),
+    ];
     for (key, only) in supported {
         ensure!(field(node.int(key), only)? == only, "its `{key}` must be {only}");
     }
     let count = |key: &str| field(node.int(key), -1).map(|count| usize::try_from(count).ok());
-    let classes = count("numClasses")?.filter(|&classes| classes > 0).ok_or("it has no `numClasses`")?;
+    let classes =
+        count("numClasses")?.filter(|&classes| classes > 0).ok_or("it has no `numClasses`")?;
     let needs_sigmoid = field(node.bool("confSigmoid"), false)?;
     let found = Suppression {
         origin: Origin::Uff,
@@ -111,12 +117,14 @@ pub(super) fn nms(out: &mut Emitter, step: &mut Step) -> Checked<Operand> {
     let mut table = |operand: &Operand, width: usize| {
         let rows = *operand.shape().first().ok_or("an input is a scalar")?;
         let shape = [rows, Size::of(priors), Size::of(width)];
-        let fits = anchors.len() % 8 == 0 && size::product(&shape) == size::product(&operand.shape());
+        let fits =
+            anchors.len() % 8 == 0 && size::product(&shape) == size::product(&operand.shape());
         ensure!(fits, "{} does not fit {priors} anchors", size::show(&operand.shape()));
         let table = out.aside("Reshape", |out| reshape::reshape(out, operand, &shape))?;
         Ok((out.place(&table, &[0, 1, 2], DataType::F32)?, shape))
     };
-    let ((offsets, box_shape), (scores, score_shape)) = (table(offsets, 4)?, table(scores, classes)?);
+    let ((offsets, box_shape), (scores, score_shape)) =
+        (table(offsets, 4)?, table(scores, classes)?);
 
     // An index is 4 * prior + (left, top, right or bottom), and the offsets are y, x, height, width.
     let extent = |index: usize| corners[index | 2] - corners[index & !2];

@@ -126,7 +126,10 @@ impl Kernels {
     pub unsafe fn enqueue(&self, task: &Boxes, batch: &Batch) -> Result<()> {
         let (Boxes { layout, options, .. }, frames) = (task, batch.frames.len() as u32);
         let view = |view: layout::View| {
-            let (output, types) = (&batch.outputs[view.output], [DataType::F32, DataType::F16, DataType::I32, DataType::I64]);
+            let (output, types) = (
+                &batch.outputs[view.output],
+                [DataType::F32, DataType::F16, DataType::I32, DataType::I64],
+            );
             let code = types.iter().position(|&it| it == output.info.data_type());
             View {
                 values: batch.addresses[view.output],
@@ -136,7 +139,13 @@ impl Kernels {
                 strides: view.strides.map(|stride| stride as i32),
             }
         };
-        let views = [Some(layout.boxes), Some(layout.scores), layout.objectness, layout.labels, Some(layout.extras)];
+        let views = [
+            Some(layout.boxes),
+            Some(layout.scores),
+            layout.objectness,
+            layout.labels,
+            Some(layout.extras),
+        ];
         let job = Decode {
             views: views.map(|it| it.map(view).unwrap_or_default()),
             cells: if self.cells.is_empty() { 0 } else { self.cells.address() },
@@ -161,7 +170,9 @@ impl Kernels {
             merging: options.merging,
             overlap: options.overlap,
             across_classes: options.across_classes.into(),
-            most_of_a_class: layout.most_of_a_class.map_or(0, |most| most.min(layout.anchors) as i32),
+            most_of_a_class: layout
+                .most_of_a_class
+                .map_or(0, |most| most.min(layout.anchors) as i32),
             limit: options.limit as i32,
             point_values: (task.row_words() - ROW) as i32,
         };

@@ -95,7 +95,8 @@ impl Layout {
         use Family::*;
         let axes = Vec::from_iter(outputs.iter().map(|output| &*output.axes));
         let base = Layout { factors: [1.0; 4], classes: 1, ..Layout::default() };
-        let in_shares = Layout { factors: [0, 1, 0, 1].map(|axis| size[axis] as f32), ..base.clone() };
+        let in_shares =
+            Layout { factors: [0, 1, 0, 1].map(|axis| size[axis] as f32), ..base.clone() };
         let layout = match config.family {
             YoloV5 | Yolo | YoloPose | YoloEndToEnd => yolo(base, config, &axes, size),
             Yolox | YoloxDecoded => yolox(base, &axes, size, config.family == Yolox),
@@ -107,11 +108,17 @@ impl Layout {
         };
         let Some(layout) = layout else {
             let given = Vec::from_iter(outputs.iter().map(|it| it.info.to_string())).join(" and ");
-            let classes = config.classes.map(|count| format!(", with the {count} classes of its metadata"));
-            return refuse(format!("{given} is not what {} gives{}", config.family, classes.unwrap_or_default()));
+            let classes =
+                config.classes.map(|count| format!(", with the {count} classes of its metadata"));
+            return refuse(format!(
+                "{given} is not what {} gives{}",
+                config.family,
+                classes.unwrap_or_default()
+            ));
         };
         for (index, output) in outputs.iter().enumerate() {
-            let has_only_labels = index == 2 && matches!(output.info.data_type(), DataType::I32 | DataType::I64);
+            let has_only_labels =
+                index == 2 && matches!(output.info.data_type(), DataType::I32 | DataType::I64);
             if !has_only_labels {
                 output.floats()?;
             }
@@ -120,7 +127,12 @@ impl Layout {
     }
 }
 
-fn yolo(base: Layout, config: &DetectorConfig, axes: &[&[usize]], size: [usize; 2]) -> Option<Layout> {
+fn yolo(
+    base: Layout,
+    config: &DetectorConfig,
+    axes: &[&[usize]],
+    size: [usize; 2],
+) -> Option<Layout> {
     let ([first, second], planes) = match *axes {
         [&[first, second]] => ([first, second], None),
         [&[first, second], &[channels, height, width]] if width <= size[0] && height <= size[1] => {
@@ -140,13 +152,18 @@ fn yolo(base: Layout, config: &DetectorConfig, axes: &[&[usize]], size: [usize; 
     let lead = width.checked_sub(more).filter(|_| points[0] == 0 || [2, 3].contains(&points[1]))?;
     let base = Layout { anchors, boxes: table, extras: table.from(lead), points, planes, ..base };
     if is_end_to_end {
-        return (lead == 6).then(|| Layout { scores: table.from(4), labels: Some(table.from(5)), ..base });
+        return (lead == 6).then(|| Layout {
+            scores: table.from(4),
+            labels: Some(table.from(5)),
+            ..base
+        });
     }
     let objectness = (config.family == Family::YoloV5).then(|| table.from(4));
     let first_score = 4 + usize::from(objectness.is_some());
     let classes = lead.checked_sub(first_score).filter(|&count| count > 0)?;
     let is_centred = config.own_suppression().is_none_or(|it| it.origin != Origin::YoloCorners);
-    let layout = Layout { scores: table.from(first_score), classes, objectness, is_centred, ..base };
+    let layout =
+        Layout { scores: table.from(first_score), classes, objectness, is_centred, ..base };
     config.classes.is_none_or(|stated| stated == classes).then_some(layout)
 }
 
@@ -154,7 +171,8 @@ fn yolox(base: Layout, axes: &[&[usize]], size: [usize; 2], is_raw: bool) -> Opt
     let [&[anchors, width @ (6..)]] = *axes else { return None };
     let (table, mut cells) = (View::rows(0, width), Vec::new());
     for [stride, columns, rows] in if is_raw { yolo_grid(size, anchors)? } else { Vec::new() } {
-        let cell = |index: usize| [index % columns, index / columns, 1].map(|it| (it * stride) as f32);
+        let cell =
+            |index: usize| [index % columns, index / columns, 1].map(|it| (it * stride) as f32);
         cells.extend((0..columns * rows).map(cell));
     }
     Some(Layout {
@@ -173,7 +191,8 @@ fn yolox(base: Layout, axes: &[&[usize]], size: [usize; 2], is_raw: bool) -> Opt
 /// Scores, corners and classes.
 fn final_rt_detr(base: Layout, axes: &[&[usize]]) -> Option<Layout> {
     let [&[anchors], &[boxes, 4], &[labels]] = *axes else { return None };
-    let [scores, boxes_view, labels_view] = [(0, 1), (1, 4), (2, 1)].map(|(at, width)| View::rows(at, width));
+    let [scores, boxes_view, labels_view] =
+        [(0, 1), (1, 4), (2, 1)].map(|(at, width)| View::rows(at, width));
     let layout = Layout { anchors, scores, boxes: boxes_view, labels: Some(labels_view), ..base };
     (boxes == anchors && labels == anchors).then_some(layout)
 }
@@ -184,7 +203,8 @@ fn detr(base: Layout, config: &DetectorConfig, axes: &[&[usize]]) -> Option<Layo
         // Older exports have a score for each class, in place of the best and its number.
         (Family::UltralyticsRtDetr, &[&[anchors, width @ (5..)]]) => {
             let table = View::rows(0, width);
-            let (classes, labels) = if width == 6 { (1, Some(table.from(5))) } else { (width - 4, None) };
+            let (classes, labels) =
+                if width == 6 { (1, Some(table.from(5))) } else { (width - 4, None) };
             Some(Layout { anchors, boxes: table, scores: table.from(4), classes, labels, ..base })
         }
         (Family::UltralyticsRtDetr, _) => None,
@@ -210,9 +230,17 @@ fn ssd(base: Layout, config: &DetectorConfig, axes: &[&[usize]]) -> Option<Layou
         // After an NMS in the engine: image, class, score and corners.
         [&[ref rows @ .., 7]] => {
             let (table, anchors) = (View::rows(0, 7), rows.iter().product());
-            Some(Layout { anchors, labels: Some(table.from(1)), scores: table.from(2), boxes: table.from(3), ..base })
+            Some(Layout {
+                anchors,
+                labels: Some(table.from(1)),
+                scores: table.from(2),
+                boxes: table.from(3),
+                ..base
+            })
         }
-        [&[anchors, classes], &[boxes, width]] if boxes == anchors && [4, 4 * classes].contains(&width) => {
+        [&[anchors, classes], &[boxes, width]]
+            if boxes == anchors && [4, 4 * classes].contains(&width) =>
+        {
             let usual = (Some(0), (config.family == Family::Ssd).then_some(200));
             let own = config.own_suppression().map(|it| (it.background, it.candidates));
             let (background, most_of_a_class) = own.unwrap_or(usual);

@@ -54,9 +54,17 @@ impl Boxes {
         let (recipe, outputs) = pipeline.ends();
         let size = recipe.input.planes.size();
         let layout = Layout::new(config, outputs, size)?;
-        let kernels = pipeline.device().map(|device| gpu::Kernels::new(device, &layout, pipeline.max_batch_size()));
+        let kernels = pipeline
+            .device()
+            .map(|device| gpu::Kernels::new(device, &layout, pipeline.max_batch_size()));
         let options = config.defaults().into();
-        Ok(Boxes { kernels: kernels.transpose()?, layout, size, stated_classes: config.classes, options })
+        Ok(Boxes {
+            kernels: kernels.transpose()?,
+            layout,
+            size,
+            stated_classes: config.classes,
+            options,
+        })
     }
 
     pub fn class_count(&self) -> Option<usize> {
@@ -118,15 +126,24 @@ impl Decoding for Boxes {
     fn read(&self, answer: Answer) -> Result<Vec<Object>> {
         let words: &[u32] = bytemuck::cast_slice(answer.bytes);
         let rows = words[HEADER..].chunks(self.row_words()).take(words[0] as usize);
-        let is_unknown = |row: &[u32]| self.class_count().is_some_and(|count| row[5] as usize >= count);
+        let is_unknown =
+            |row: &[u32]| self.class_count().is_some_and(|count| row[5] as usize >= count);
         if words[1] != 0 || rows.clone().any(is_unknown) {
-            return invalid("family", "where this family has a box's class, the model gives no class");
+            return invalid(
+                "family",
+                "where this family has a box's class, the model gives no class",
+            );
         }
         let object = |(index, row): (usize, &[u32])| {
             let values: &[f32] = bytemuck::cast_slice(row);
             let mut object = Object::new(row[5] as usize, values[4], *values.first_chunk()?);
-            let point = |it: &[f32]| Keypoint { x: it[0], y: it[1], confidence: it.get(2).map_or(1.0, |it| *it) };
-            object.keypoints = values[ROW..].chunks(self.layout.points[1].max(1)).map(point).collect();
+            let point = |it: &[f32]| Keypoint {
+                x: it[0],
+                y: it[1],
+                confidence: it.get(2).map_or(1.0, |it| *it),
+            };
+            object.keypoints =
+                values[ROW..].chunks(self.layout.points[1].max(1)).map(point).collect();
             if self.layout.planes.is_some() {
                 let bits = &words[self.masks_start() + index * self.mask_words()..];
                 object.mask = Some(Mask::cut(bits, self.size, object.bounds, answer.mapping)?);

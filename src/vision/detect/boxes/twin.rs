@@ -31,7 +31,9 @@ fn offers(layout: &Layout, outputs: &[Vec<f32>], anchor: usize) -> Vec<(usize, f
     let values = classes.map(|class| (class, raw(class)));
     let mut offers = match layout.takes_every_class {
         true => Vec::from_iter(values),
-        false => Vec::from_iter(values.reduce(|best, next| if next.1 > best.1 { next } else { best })),
+        false => {
+            Vec::from_iter(values.reduce(|best, next| if next.1 > best.1 { next } else { best }))
+        }
     };
     for (_, value) in &mut offers {
         *value = match layout.activation {
@@ -39,7 +41,8 @@ fn offers(layout: &Layout, outputs: &[Vec<f32>], anchor: usize) -> Vec<(usize, f
             Activation::Sigmoid => 1.0 / (1.0 + (-*value).exp()),
             Activation::Softmax => {
                 let highest = (0..layout.classes).map(raw).fold(f32::NEG_INFINITY, f32::max);
-                let total: f32 = (0..layout.classes).map(|class| (raw(class) - highest).exp()).sum();
+                let total: f32 =
+                    (0..layout.classes).map(|class| (raw(class) - highest).exp()).sum();
                 (*value - highest).exp() / total
             }
         } * layout.objectness.map_or(1.0, |view| at(outputs, view, anchor, 0));
@@ -51,14 +54,19 @@ fn bounds(layout: &Layout, outputs: &[Vec<f32>], anchor: usize, class: usize) ->
     let first = if layout.has_boxes_by_class { 4 * class } else { 0 };
     let [a, b, c, d] = array::from_fn(|side| {
         let value = at(outputs, layout.boxes, anchor, first + side);
-        let value = if layout.is_exponential && side >= 2 { value.exp() } else { value } * layout.factors[side];
+        let value = if layout.is_exponential && side >= 2 { value.exp() } else { value }
+            * layout.factors[side];
         match layout.cells.get(anchor) {
             Some(cell) if side < 2 || !layout.is_centred => value * cell[2] + cell[side % 2],
             Some(cell) => value * cell[2],
             None => value,
         }
     });
-    if layout.is_centred { [a - c / 2.0, b - d / 2.0, a + c / 2.0, b + d / 2.0] } else { [a, b, c, d] }
+    if layout.is_centred {
+        [a - c / 2.0, b - d / 2.0, a + c / 2.0, b + d / 2.0]
+    } else {
+        [a, b, c, d]
+    }
 }
 
 /// Whether `kept` hides `next`, or takes it in.
@@ -83,7 +91,8 @@ fn select(layout: &Layout, options: &Options, mut candidates: Vec<Found>) -> Vec
         if is_full && !options.merging.grows() {
             break;
         }
-        if let Some(most) = layout.most_of_a_class.filter(|_| options.merging == Merging::Suppress) {
+        if let Some(most) = layout.most_of_a_class.filter(|_| options.merging == Merging::Suppress)
+        {
             entered[next.class] += 1;
             if entered[next.class] > most {
                 continue;
@@ -92,7 +101,8 @@ fn select(layout: &Layout, options: &Options, mut candidates: Vec<Found>) -> Vec
         match kept.iter_mut().find(|kept| claims(options, kept, &next)) {
             Some(first) if options.merging.grows() => {
                 let outermost = [f32::min, f32::min, f32::max, f32::max];
-                first.bounds = array::from_fn(|side| outermost[side](first.bounds[side], next.bounds[side]));
+                first.bounds =
+                    array::from_fn(|side| outermost[side](first.bounds[side], next.bounds[side]));
                 if options.merging == Merging::Cluster {
                     first.score = first.score.max(next.score);
                 }
@@ -115,19 +125,26 @@ fn mask(task: &Boxes, planes: Planes, outputs: &[Vec<f32>], found: &Found, bits:
     let mut sums = vec![None; planes.size[0] * planes.size[1]];
     let mut sum = |column: usize, row: usize| -> f32 {
         let cell = row * planes.size[0] + column;
-        let term = |channel| at(outputs, task.layout.extras, found.anchor, channel) * at(outputs, planes.view, cell, channel);
+        let term = |channel| {
+            at(outputs, task.layout.extras, found.anchor, channel)
+                * at(outputs, planes.view, cell, channel)
+        };
         *sums[cell].get_or_insert_with(|| (0..planes.channels).map(term).sum())
     };
     let within = |axis: usize| {
         let range = found.bounds[axis]..found.bounds[axis + 2];
         let pixels = (0..task.size[axis]).filter(move |&pixel| range.contains(&(pixel as f32)));
-        Vec::from_iter(pixels.map(|pixel| (pixel, between(pixel, task.size[axis], planes.size[axis]))))
+        Vec::from_iter(
+            pixels.map(|pixel| (pixel, between(pixel, task.size[axis], planes.size[axis]))),
+        )
     };
     let (columns, mix) = (within(0), |a: f32, b: f32, share: f32| a * (1.0 - share) + b * share);
     for (y, (above, below, down)) in within(1) {
         for &(x, (left, right, across)) in &columns {
-            let [upper, lower] = [above, below].map(|row| mix(sum(left, row), sum(right, row), across));
-            bits[y * task.size[0].div_ceil(32) + x / 32] |= u32::from(mix(upper, lower, down) > 0.0) << (x % 32);
+            let [upper, lower] =
+                [above, below].map(|row| mix(sum(left, row), sum(right, row), across));
+            bits[y * task.size[0].div_ceil(32) + x / 32] |=
+                u32::from(mix(upper, lower, down) > 0.0) << (x % 32);
         }
     }
 }
@@ -136,7 +153,8 @@ pub fn decode(task: &Boxes, outputs: &[Vec<f32>], answer: &mut [u32]) {
     let (Boxes { layout, options, .. }, mut candidates) = (task, Vec::new());
     let thresholds = options.table();
     for anchor in 0..layout.anchors {
-        let is_fraction = layout.labels.is_some_and(|view| at(outputs, view, anchor, 0).fract() != 0.0);
+        let is_fraction =
+            layout.labels.is_some_and(|view| at(outputs, view, anchor, 0).fract() != 0.0);
         answer[1] |= u32::from(is_fraction && at(outputs, layout.scores, anchor, 0) > 0.0);
         for (class, score) in offers(layout, outputs, anchor) {
             if score > thresholds[class.min(thresholds.len() - 1)] {
@@ -148,7 +166,9 @@ pub fn decode(task: &Boxes, outputs: &[Vec<f32>], answer: &mut [u32]) {
     let kept = select(layout, options, candidates);
     answer[0] = kept.len() as u32;
     let (rows, masks) = answer.split_at_mut(task.masks_start());
-    for (index, (found, row)) in kept.iter().zip(rows[HEADER..].chunks_mut(task.row_words())).enumerate() {
+    for (index, (found, row)) in
+        kept.iter().zip(rows[HEADER..].chunks_mut(task.row_words())).enumerate()
+    {
         row[..4].copy_from_slice(&found.bounds.map(f32::to_bits));
         (row[4], row[5]) = (found.score.to_bits(), found.class as u32);
         for (channel, word) in row[ROW..].iter_mut().enumerate() {

@@ -72,7 +72,8 @@ impl Kernels {
             is_openpose: task.is_openpose.into(),
             threshold: task.threshold,
         };
-        let [parts, links, frames] = [task.skeleton.points, task.links.len(), batch.frames.len()].map(|it| it as u32);
+        let [parts, links, frames] =
+            [task.skeleton.points, task.links.len(), batch.frames.len()].map(|it| it as u32);
         // SAFETY: this is the kernels' struct and block. The outputs have each part's and each link's
         // channels, and the answers follow each other with no gaps.
         unsafe {

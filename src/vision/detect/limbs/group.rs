@@ -22,10 +22,14 @@ fn limbs(task: &Limbs, answer: &[u32]) -> Vec<Limb> {
     let mut limbs = Vec::new();
     for (&[from, to, ..], scores) in task.links.iter().zip(scores.chunks(LINK_WORDS)) {
         let [rows, columns] = [from, to].map(|part| Limbs::peaks(answer, part).len());
-        let limb = |(row, column): (usize, usize)| Limb { ends: [(from, row), (to, column)], score: scores[row * columns + column] };
+        let limb = |(row, column): (usize, usize)| Limb {
+            ends: [(from, row), (to, column)],
+            score: scores[row * columns + column],
+        };
         if task.is_openpose {
             let pairs = (0..rows * columns).map(|pair| limb((pair / columns, pair % columns)));
-            let (mut pairs, mut taken) = (Vec::from_iter(pairs.filter(|it| it.score > 0.0)), BTreeSet::new());
+            let (mut pairs, mut taken) =
+                (Vec::from_iter(pairs.filter(|it| it.score > 0.0)), BTreeSet::new());
             pairs.sort_by(|a, b| b.score.total_cmp(&a.score));
             for limb in pairs {
                 if limb.ends.iter().all(|end| !taken.contains(end)) {
@@ -67,10 +71,12 @@ fn merged(mut limbs: Vec<Limb>, score: impl Fn(Joint) -> f32) -> Vec<Body> {
     let mut bodies: Vec<(Body, f32)> = Vec::new();
     for limb in limbs {
         let [first, second] = limb.ends.map(|(part, peak)| {
-            bodies.iter().position(|(body, _)| body.get(&part) == Some(&peak)).unwrap_or_else(|| {
-                bodies.push(([(part, peak)].into(), score((part, peak))));
-                bodies.len() - 1
-            })
+            bodies.iter().position(|(body, _)| body.get(&part) == Some(&peak)).unwrap_or_else(
+                || {
+                    bodies.push(([(part, peak)].into(), score((part, peak))));
+                    bodies.len() - 1
+                },
+            )
         });
         match bodies.get_disjoint_mut([first, second]) {
             Ok([first, second]) if first.0.keys().all(|part| !second.0.contains_key(part)) => {
@@ -81,7 +87,8 @@ fn merged(mut limbs: Vec<Limb>, score: impl Fn(Joint) -> f32) -> Vec<Body> {
             Err(_) => bodies[first].1 += limb.score,
         }
     }
-    let is_whole = |(body, total): &(Body, f32)| body.len() >= 3 && total / body.len() as f32 >= 0.4;
+    let is_whole =
+        |(body, total): &(Body, f32)| body.len() >= 3 && total / body.len() as f32 >= 0.4;
     bodies.into_iter().filter(is_whole).map(|(body, _)| body).collect()
 }
 
@@ -89,7 +96,8 @@ fn merged(mut limbs: Vec<Limb>, score: impl Fn(Joint) -> f32) -> Vec<Body> {
 pub fn objects(task: &Limbs, answer: &[u32]) -> Vec<Object> {
     let peak = |(part, peak): Joint| Limbs::peaks(answer, part)[peak];
     let limbs = limbs(task, answer);
-    let bodies = if task.is_openpose { merged(limbs, |joint| peak(joint)[2]) } else { connected(&limbs) };
+    let bodies =
+        if task.is_openpose { merged(limbs, |joint| peak(joint)[2]) } else { connected(&limbs) };
     let zoom = [0, 1].map(|axis| task.input[axis] as f32 / task.enlarged[axis] as f32);
     let object = |body: Body| {
         let mut object = Object::new(0, 0.0, [f32::MAX, f32::MAX, f32::MIN, f32::MIN]);

@@ -59,31 +59,50 @@ impl Limbs {
         let axes = Vec::from_iter(outputs.iter().map(|output| &*output.axes));
         let (skeleton, links, size): (_, Vec<[usize; 4]>, _) = match *axes {
             [&[channels @ (57 | 78), height @ (4..), width @ (4..)]] if is_openpose => {
-                let (parts, links) = if channels == 57 { (18, &OPENPOSE_COCO[..]) } else { (25, &OPENPOSE_BODY_25[..]) };
+                let (parts, links) = if channels == 57 {
+                    (18, &OPENPOSE_COCO[..])
+                } else {
+                    (25, &OPENPOSE_BODY_25[..])
+                };
                 // Those from a shoulder to an ear help to group, and are not drawn.
                 let drawn = links.iter().filter(|[from, to, _]| ![2, 5].contains(from) || to < &16);
-                let own = Skeleton::of_a_person(parts, drawn.map(|&[from, to, _]| [from, to]).collect());
+                let own =
+                    Skeleton::of_a_person(parts, drawn.map(|&[from, to, _]| [from, to]).collect());
                 let skeleton = Skeleton::for_points(parts, config.skeleton.clone().or(Some(own)))?;
-                let links = links.iter().map(|&[from, to, x]| [from, to, parts + 1 + x, parts + 2 + x]);
+                let links =
+                    links.iter().map(|&[from, to, x]| [from, to, parts + 1 + x, parts + 2 + x]);
                 (skeleton, links.collect(), [width, height])
             }
-            [&[parts, height @ (3..), width @ (3..)], &[fields, ref rest @ ..]] if !is_openpose && *rest == [height, width] => {
+            [&[parts, height @ (3..), width @ (3..)], &[fields, ref rest @ ..]]
+                if !is_openpose && *rest == [height, width] =>
+            {
                 let skeleton = config.skeleton.clone().unwrap_or_else(Skeleton::with_a_neck);
                 if (skeleton.points, 2 * skeleton.links().len()) != (parts, fields) {
-                    let reason = format!("the model needs one of {parts} keypoints and {} links", fields / 2);
+                    let reason = format!(
+                        "the model needs one of {parts} keypoints and {} links",
+                        fields / 2
+                    );
                     return invalid("topology", reason);
                 }
                 let links = skeleton.links().iter().enumerate();
-                let links = links.map(|(index, &[from, to])| [from, to, 2 * index + 1, 2 * index]).collect();
+                let links = links
+                    .map(|(index, &[from, to])| [from, to, 2 * index + 1, 2 * index])
+                    .collect();
                 (skeleton, links, [width, height])
             }
             _ => {
-                let given = Vec::from_iter(outputs.iter().map(|it| it.info.to_string())).join(" and ");
-                return refuse(format!("{given} is not what {} gives; is the input's size right?", config.family));
+                let given =
+                    Vec::from_iter(outputs.iter().map(|it| it.info.to_string())).join(" and ");
+                return refuse(format!(
+                    "{given} is not what {} gives; is the input's size right?",
+                    config.family
+                ));
             }
         };
         let (input, frames) = (recipe.input.planes.size(), pipeline.max_batch_size());
-        let kernels = pipeline.device().map(|device| gpu::Kernels::new(device, &links, frames * skeleton.points));
+        let kernels = pipeline
+            .device()
+            .map(|device| gpu::Kernels::new(device, &links, frames * skeleton.points));
         Ok(Limbs {
             enlarged: if is_openpose { input } else { size },
             kernels: kernels.transpose()?,

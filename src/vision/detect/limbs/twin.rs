@@ -20,7 +20,8 @@ impl<'a> Map<'a> {
 
     fn cell(&self, x: i32, y: i32) -> f32 {
         let [width, height] = self.task.size;
-        self.values[(y.max(0) as usize).min(height - 1) * width + (x.max(0) as usize).min(width - 1)]
+        self.values
+            [(y.max(0) as usize).min(height - 1) * width + (x.max(0) as usize).min(width - 1)]
     }
 
     /// The cell before a pixel of the enlarged grid, and how far past it that is.
@@ -45,7 +46,8 @@ impl<'a> Map<'a> {
     }
 
     fn has(&self, x: i32, y: i32) -> bool {
-        (0..self.task.enlarged[0] as i32).contains(&x) && (0..self.task.enlarged[1] as i32).contains(&y)
+        (0..self.task.enlarged[0] as i32).contains(&x)
+            && (0..self.task.enlarged[1] as i32).contains(&y)
     }
 
     /// Whether the cells around a pixel could lift it over the threshold, which is quick to rule out.
@@ -57,13 +59,17 @@ impl<'a> Map<'a> {
 
     fn is_peak(&self, x: i32, y: i32) -> bool {
         let (value, is_openpose) = (self.at(x, y), self.task.is_openpose);
-        let others = window(x, y, if is_openpose { 1 } else { 2 }).filter(|&it| it != (x, y) && self.has(it.0, it.1));
+        let others = window(x, y, if is_openpose { 1 } else { 2 })
+            .filter(|&it| it != (x, y) && self.has(it.0, it.1));
         let mut others = others.map(|(x, y)| self.at(x, y));
-        value > self.task.threshold && others.all(|other| other < value || other == value && !is_openpose)
+        value > self.task.threshold
+            && others.all(|other| other < value || other == value && !is_openpose)
     }
 
     fn refine(&self, x: i32, y: i32) -> [f32; 3] {
-        let mirrored = |index: i32, axis: usize| index.abs().min(2 * self.task.enlarged[axis] as i32 - 2 - index);
+        let mirrored = |index: i32, axis: usize| {
+            index.abs().min(2 * self.task.enlarged[axis] as i32 - 2 - index)
+        };
         let [mut across, mut down, mut total] = [0.0; 3];
         for (column, row) in window(x, y, if self.task.is_openpose { 3 } else { 2 }) {
             let weight = match self.at(mirrored(column, 0), mirrored(row, 1)) {
@@ -75,7 +81,8 @@ impl<'a> Map<'a> {
             down += weight * row as f32;
             total += weight;
         }
-        let [across, down] = if total > 0.0 { [across / total, down / total] } else { [x as f32, y as f32] };
+        let [across, down] =
+            if total > 0.0 { [across / total, down / total] } else { [x as f32, y as f32] };
         [across + 0.5, down + 0.5, self.at(x, y)]
     }
 
@@ -94,7 +101,8 @@ impl<'a> Map<'a> {
 }
 
 fn window(x: i32, y: i32, reach: i32) -> impl Iterator<Item = (i32, i32)> {
-    (y - reach..=y + reach).flat_map(move |row| (x - reach..=x + reach).map(move |column| (column, row)))
+    (y - reach..=y + reach)
+        .flat_map(move |row| (x - reach..=x + reach).map(move |column| (column, row)))
 }
 
 fn score_limb([field_x, field_y]: &[Map; 2], [x, y, _]: [f32; 3], to: [f32; 3]) -> f32 {
@@ -107,7 +115,9 @@ fn score_limb([field_x, field_y]: &[Map; 2], [x, y, _]: [f32; 3], to: [f32; 3]) 
         return points.filter(|&(x, y)| field_x.has(x, y)).map(along).sum::<f32>() / 7.0;
     }
     let steps = (((5.0 * across.abs().max(down.abs())).sqrt() + 0.5) as usize).clamp(5, 25);
-    let pixel = |position: f32, axis: usize| ((position + 0.5) as i32).clamp(0, task.enlarged[axis] as i32 - 1);
+    let pixel = |position: f32, axis: usize| {
+        ((position + 0.5) as i32).clamp(0, task.enlarged[axis] as i32 - 1)
+    };
     let shares = (0..steps).map(|step| step as f32 / steps as f32);
     let points = shares.map(|share| (pixel(x + share * across, 0), pixel(y + share * down, 1)));
     let good = Vec::from_iter(points.map(along).filter(|&value| value > 0.05));
