@@ -27,8 +27,8 @@ pub(super) struct Cpu {
 impl Cpu {
     pub fn new(model: &Model, ports: &Ports, preprocess: &Preprocess) -> Result<Self> {
         let mut model = model.clone();
-        // An engine leaves out a rounding that would erase the scores, and its twin must too.
-        if model.operations().any(|(_, operation)| operation == "QuantizeLinear") {
+        // An engine leaves out dynamic quantisation, and any that would erase the scores.
+        if model.operations().any(|(_, operation)| operation.ends_with("QuantizeLinear")) {
             model.lower(Target::tensorrt(10, 13))?;
         }
         let (inputs, outputs) = (model.inputs(), model.outputs());

@@ -6,6 +6,7 @@
 
 pub mod allocations;
 pub mod memory;
+pub mod rtsp;
 pub mod turns;
 pub mod uff;
 

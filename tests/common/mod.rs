@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod detection;
 pub mod exports;
 pub mod fusions;
 pub mod int8;

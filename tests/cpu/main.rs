@@ -6,6 +6,7 @@ mod check;
 #[path = "../common/mod.rs"]
 mod common;
 mod deploy;
+mod detection;
 mod dla;
 mod doctor;
 mod exports;
@@ -31,6 +32,7 @@ fn main() {
         cache::trials(),
         check::trials(),
         deploy::trials(),
+        detection::trials(),
         dla::trials(),
         doctor::trials(),
         exports::trials(),

@@ -4,6 +4,7 @@ mod check;
 mod corpus;
 mod demo;
 mod deploy;
+mod detect;
 mod doctor;
 mod engines;
 mod gpu;
@@ -19,11 +20,13 @@ mod shapes;
 mod support;
 
 fn main() {
+    nvinfer_testkit::rtsp::serve_if_asked();
     let areas = [
         check::tests(),
         corpus::tests(),
         demo::tests(),
         deploy::tests(),
+        detect::tests(),
         doctor::tests(),
         engines::tests(),
         gpu::tests(),

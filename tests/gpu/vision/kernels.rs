@@ -63,7 +63,7 @@ fn preprocess(data_type: DataType, axes: [usize; 3]) -> Outcome {
         ),
         (Preprocess::new().resize(Resize::AntialiasedBicubic).fit(Fit::Letterbox([0; 3])), false),
     ];
-    let sizes = [[2, 2], [30, 14], [1280, 720], [90, 1002], [402, 40], [38, 20]];
+    let sizes = [[2, 2], [30, 14], [1280, 720], [90, 1002], [402, 40], [39, 21]];
     for (turn, (steps, mapped)) in cases.into_iter().enumerate() {
         // Ranking all the classes with no softmax shows every value of the input.
         let mut classifier =
