@@ -48,10 +48,29 @@ struct Preprocess {
     const float* mean_image;
     void* input;
     int width, height, channels, channel_stride, pixel_stride;
-    int is_half, swap_red_and_blue, has_few_taps;
+    int is_half, swap_red_and_blue, is_paired;
     u32 fill;
     float mean[3], scale[3];
 };
+
+// Two by two pixels, with OpenCV's arithmetic.
+__device__ Rgb interpolate(const Picture& frame, const Span& across, const Span& down) {
+    const int left_weight = across.weight(0), right_weight = across.weight(1);
+    Rgb sum = {2, 2, 2};
+#pragma unroll
+    for (int tap = 0; tap < 2; ++tap) {
+        const int weight = down.weight(tap), row = tap ? down.end() - 1 : down.first;
+        if (weight == 0) continue;
+        const Rgb left = read_pixel(frame, across.first, row);
+        const Rgb right = right_weight ? read_pixel(frame, across.end() - 1, row) : left;
+        const auto part = [&](int first, int second) {
+            return weight * ((left_weight * first + right_weight * second) >> 4) >> 16;
+        };
+        sum = {sum.red + part(left.red, right.red), sum.green + part(left.green, right.green),
+               sum.blue + part(left.blue, right.blue)};
+    }
+    return {sum.red >> 2, sum.green >> 2, sum.blue >> 2};
+}
 
 __device__ u32 narrow(const Picture& frame, const Span& across, int row) {
     WeightedSum sum;
@@ -75,13 +94,12 @@ extern "C" __global__ void preprocess(const Preprocess job) {
     const Span across(job.columns, job.width, min(x, job.width - 1));
     const Span down(job.rows, job.height, min(y, bottom));
 
-    WeightedSum blended;
-    if (job.has_few_taps) {
-        for (int tap = 0; tap < down.count; ++tap) {
-            const int weight = down.weight(tap);
-            if (weight) blended.add(weight, unpack(narrow(job.frame, across, down.first + tap)));
-        }
+    const bool is_bar = across.count == 0 || down.count == 0;
+    Rgb colour = unpack(job.fill);
+    if (job.is_paired) {
+        if (!is_bar) colour = interpolate(job.frame, across, down);
     } else {
+        WeightedSum blended;
         const int end = Span(job.rows, job.height, bottom).end();
         for (int band = Span(job.rows, job.height, top).first; band < end; band += BAND) {
             const int band_end = min(band + BAND, end);
@@ -90,15 +108,15 @@ extern "C" __global__ void preprocess(const Preprocess job) {
             }
             __syncthreads();
             for (int row = max(band, down.first); row < min(band_end, down.end()); ++row) {
-                const Rgb colour = unpack(narrowed[row - band][threadIdx.x]);
-                blended.add(down.weight(row - down.first), colour);
+                blended.add(down.weight(row - down.first),
+                            unpack(narrowed[row - band][threadIdx.x]));
             }
             __syncthreads();
         }
+        if (!is_bar) colour = unpack(blended.packed());
     }
     if (x >= job.width || y >= job.height) return;
 
-    Rgb colour = unpack(across.count == 0 || down.count == 0 ? job.fill : blended.packed());
     if (job.channels == 1) {
         colour.red = (19595 * colour.red + 38470 * colour.green + 7471 * colour.blue + 32768) >> 16;
     } else if (job.swap_red_and_blue) {

@@ -34,7 +34,7 @@ pub enum Fit {
 pub enum Resize {
     /// One pixel, rounding down, as in jetson-inference and OpenCV's `INTER_NEAREST`.
     Nearest,
-    /// Two by two pixels, as in OpenCV's `INTER_LINEAR`.
+    /// Two by two pixels: OpenCV's `INTER_LINEAR`, to the bit.
     #[default]
     Bilinear,
     /// Pillow's `BILINEAR`, to the bit. It averages all the pixels that it shrinks.

@@ -77,10 +77,10 @@ impl Recipe {
 
     /// One frame's values. The twin of `preprocess` in `kernels/vision.cu`.
     pub fn on_cpu(&mut self, frame: Pixels) -> Vec<f32> {
-        let Sampling { columns, rows, .. } = &*self.sampling(frame.geometry.size());
+        let sampling @ Sampling { columns, rows, .. } = &*self.sampling(frame.geometry.size());
         let planes @ Planes { width, height, channels, .. } = self.input.planes;
         let top = rows.used().start;
-        let narrowed: Vec<[u8; 3]> = (rows.used())
+        let narrowed: Vec<[u8; 3]> = (rows.used().filter(|_| !rows.is_paired))
             .flat_map(|y| (0..width).map(move |x| columns.blend(x, |x| frame.rgb(x, y))))
             .collect();
 
@@ -90,6 +90,8 @@ impl Recipe {
             let (x, y) = (pixel % width, pixel / width);
             let mut colour = if columns.span(x).is_empty() || rows.span(y).is_empty() {
                 self.fill
+            } else if rows.is_paired {
+                sampling.interpolate(x, y, |x, y| frame.rgb(x, y))
             } else {
                 rows.blend(y, |y| narrowed[(y - top) * width + x])
             };

@@ -1,7 +1,7 @@
 //! Which of a frame's pixels make each of the input's, and with what weights.
 //!
 //! Every filter and fit comes down to these tables, so the kernel and its twin know none of them.
-//! The weights are integers, as Pillow's are, and so all three give the same bytes.
+//! The weights are integers, as Pillow's and OpenCV's are, and so the bytes are theirs.
 
 use std::ops::Range;
 
@@ -9,6 +9,8 @@ use super::{Fit, Resize};
 
 /// The bits of a weight's fraction. A byte's sum then fits an `i32`, with room to overshoot.
 pub(crate) const WEIGHT_BITS: u32 = 22;
+/// What the two weights of a paired filter add up to.
+const PAIR_WEIGHT: f32 = 2048.0;
 
 /// The sampling of frames of one size.
 #[derive(Debug)]
@@ -55,6 +57,8 @@ pub(crate) struct Axis {
     pub offset: isize,
     /// The input's length.
     pub input: usize,
+    /// Whether each pixel has two weights, as in OpenCV. In a span of one, both are for that pixel.
+    pub is_paired: bool,
     /// Rows of `input` numbers: the first pixel that is read, how many are, and then the weights of
     /// each in turn. Neither end of a span ever moves back. A letterbox's bar reads none.
     pub table: Vec<i32>,
@@ -77,6 +81,27 @@ impl Sampling {
 
     pub fn frame_size(&self) -> [usize; 2] {
         [self.columns.frame, self.rows.frame]
+    }
+
+    /// The input's pixel for a paired filter, with OpenCV's arithmetic. It is in no bar.
+    #[inline]
+    pub fn interpolate(
+        &self,
+        x: usize,
+        y: usize,
+        read: impl Fn(usize, usize) -> [u8; 3],
+    ) -> [u8; 3] {
+        let [(left, left_weight), (right, right_weight)] = self.columns.pair(x);
+        let mut sums = [2; 3];
+        for (row, weight) in self.rows.pair(y).into_iter().filter(|&(_, weight)| weight != 0) {
+            let (first, second) = (read(left, row), read(right, row));
+            for channel in 0..3 {
+                let along =
+                    left_weight * first[channel] as i32 + right_weight * second[channel] as i32;
+                sums[channel] += (weight * (along >> 4)) >> 16;
+            }
+        }
+        [(sums[0] >> 2) as u8, (sums[1] >> 2) as u8, (sums[2] >> 2) as u8]
     }
 }
 
@@ -115,32 +140,25 @@ impl Axis {
         } else {
             (input - resized) as isize / 2
         };
-        let mut table = vec![0; 2 * input];
-        let mut weights = Vec::new();
+        let is_paired = matches!(resize, Resize::Nearest | Resize::Bilinear);
+        let mut table = vec![0; if is_paired { 4 } else { 2 } * input];
         for index in 0..input {
-            let first = match usize::try_from(index as isize - offset) {
-                Ok(position) if position < resized => {
-                    weigh(position, frame, resized, resize, &mut weights)
-                }
+            let (span, weights) = match usize::try_from(index as isize - offset) {
+                Ok(position) if position < resized => weigh(position, frame, resized, resize),
                 // A bar's empty span stands where the picture's spans start or end.
-                outside => {
-                    weights.clear();
-                    if outside.is_err() {
-                        0
-                    } else {
-                        (table[index - 1] + table[input + index - 1]) as usize
-                    }
+                Ok(_) => {
+                    let end = (table[index - 1] + table[input + index - 1]) as usize;
+                    (end..end, Vec::new())
                 }
+                Err(_) => (0..0, Vec::new()),
             };
             table.resize(table.len().max((2 + weights.len()) * input), 0);
-            (table[index], table[input + index]) = (first as i32, weights.len() as i32);
-            let total: f64 = weights.iter().sum();
-            for (tap, weight) in weights.iter().enumerate() {
-                let fixed = weight / total * f64::from(1 << WEIGHT_BITS);
-                table[(2 + tap) * input + index] = fixed.round() as i32;
+            (table[index], table[input + index]) = (span.start as i32, span.len() as i32);
+            for (tap, weight) in weights.into_iter().enumerate() {
+                table[(2 + tap) * input + index] = weight;
             }
         }
-        Axis { frame, resized, offset, input, table }
+        Axis { frame, resized, offset, input, is_paired, table }
     }
 
     /// The frame's pixels that make the input's pixel `index`.
@@ -150,17 +168,18 @@ impl Axis {
         first..first + self.table[self.input + index] as usize
     }
 
-    /// The most pixels that make one of the input's.
-    pub fn taps(&self) -> usize {
-        self.table.len() / self.input - 2
-    }
-
     /// The frame's pixels that are read at all.
     pub fn used(&self) -> Range<usize> {
         self.span(0).start..self.span(self.input - 1).end
     }
 
-    /// The input's pixel `index`, from the frame's pixels that `read` gives.
+    #[inline]
+    fn pair(&self, index: usize) -> [(usize, i32); 2] {
+        let (span, weights) = (self.span(index), &self.table[2 * self.input + index..]);
+        [(span.start, weights[0]), (span.end - 1, weights[self.input])]
+    }
+
+    /// The input's pixel `index` for a filter that is not paired, from the pixels that `read` gives.
     #[inline]
     pub fn blend(&self, index: usize, read: impl Fn(usize) -> [u8; 3]) -> [u8; 3] {
         let [mut red, mut green, mut blue] = [1 << (WEIGHT_BITS - 1); 3];
@@ -174,31 +193,41 @@ impl Axis {
     }
 }
 
-/// Fills `weights` for the resized frame's pixel `position`, and gives the first pixel they are for.
+/// The pixels that make the resized frame's pixel `position`, and their weights.
 fn weigh(
     position: usize,
     frame: usize,
     resized: usize,
     resize: Resize,
-    weights: &mut Vec<f64>,
-) -> usize {
-    weights.clear();
-    let step = frame as f64 / resized as f64;
-    let (curve, reach, stretch): (fn(f64) -> f64, f64, f64) = match resize {
+) -> (Range<usize>, Vec<i32>) {
+    let (curve, reach): (fn(f64) -> f64, f64) = match resize {
         Resize::Nearest => {
-            weights.push(1.0);
-            return position * frame / resized;
+            let only = position * frame / resized;
+            return (only..only + 1, vec![PAIR_WEIGHT as i32, 0]);
         }
-        Resize::Bilinear => (triangle, 1.0, 1.0),
-        Resize::AntialiasedBilinear => (triangle, 1.0, step.max(1.0)),
-        Resize::AntialiasedBicubic => (cubic, 2.0, step.max(1.0)),
+        Resize::Bilinear => {
+            let place =
+                ((position as f64 + 0.5) * (1.0 / (resized as f64 / frame as f64)) - 0.5) as f32;
+            let (before, share) = (place.floor(), place - place.floor());
+            let weights =
+                [1.0 - share, share].map(|it| (it * PAIR_WEIGHT).round_ties_even() as i32);
+            return (before as usize..((before + 2.0) as usize).min(frame), weights.into());
+        }
+        Resize::AntialiasedBilinear => (triangle, 1.0),
+        Resize::AntialiasedBicubic => (cubic, 2.0),
     };
-    let centre = (position as f64 + 0.5) * step;
-    let first = (centre - reach * stretch + 0.5) as usize;
-    let end = ((centre + reach * stretch + 0.5) as usize).min(frame);
-    weights
-        .extend((first..end).map(|pixel| curve(((pixel as f64 - centre + 0.5) / stretch).abs())));
-    first
+    let step = frame as f64 / resized as f64;
+    let (centre, stretch) = ((position as f64 + 0.5) * step, step.max(1.0));
+    let span = (centre - reach * stretch + 0.5) as usize
+        ..((centre + reach * stretch + 0.5) as usize).min(frame);
+    let weights = span.clone().map(|pixel| curve(((pixel as f64 - centre + 0.5) / stretch).abs()));
+    let total: f64 = weights.clone().sum();
+    (
+        span,
+        weights
+            .map(|weight| (weight / total * f64::from(1 << WEIGHT_BITS)).round() as i32)
+            .collect(),
+    )
 }
 
 fn triangle(distance: f64) -> f64 {
@@ -239,7 +268,15 @@ mod tests {
                         assert!(spans.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end));
                         assert!(!axis.used().is_empty() && axis.used().end <= axis.frame);
                         for index in (0..axis.input).filter(|&i| !spans[i].is_empty()) {
-                            assert_eq!(axis.blend(index, |_| [0, 77, 255]), [0, 77, 255]);
+                            match axis.is_paired {
+                                true => assert_eq!(
+                                    axis.pair(index).map(|it| it.1).iter().sum::<i32>(),
+                                    2048
+                                ),
+                                false => {
+                                    assert_eq!(axis.blend(index, |_| [0, 77, 255]), [0, 77, 255])
+                                }
+                            }
                         }
                     }
                 }

@@ -171,21 +171,29 @@ pub struct CocoScore {
 impl CocoScore {
     /// Reads a file such as `instances_val2017.json`, for a model with these `labels` and so many `classes`.
     ///
-    /// Classes go to categories by name. With no labels they go in order if they are as many, or else
-    /// by the categories' ids.
+    /// Classes go to categories by name, and the rest by their place if most names agree on that. With
+    /// no labels they go in order if they are as many, or else by the categories' ids.
     pub fn open(path: impl AsRef<Path>, labels: &Labels, classes: Option<usize>) -> Result<Self> {
         let path = path.as_ref();
         let bad = |reason| Error::File { path: path.to_owned(), expected: "COCO's labels", reason };
         let File { images, mut categories, annotations } = files::read_json(path, bad)?;
         categories.sort_by_key(|category| category.id);
         let highest = categories.last().map_or(0, |last| last.id as usize);
-        let class = |(rank, category): (usize, &Category)| match classes {
-            _ if !labels.is_empty() => labels.find(&category.name),
-            Some(count) if count == categories.len() => Some(rank),
-            Some(count) if (highest + 1..=highest + 2).contains(&count) => {
-                Some(category.id as usize)
-            }
+        let places: [fn(usize, &Category) -> usize; 2] = [|rank, _| rank, |_, it| it.id as usize];
+        let agrees = |place: &fn(usize, &Category) -> usize| {
+            let named = categories.iter().enumerate();
+            2 * named.filter(|&(rank, it)| labels.find(&it.name) == Some(place(rank, it))).count()
+                > categories.len()
+        };
+        // Lists of COCO's names differ in a few, such as "sofa" for "couch".
+        let place = match classes {
+            _ if !labels.is_empty() => places.into_iter().find(agrees),
+            Some(count) if count == categories.len() => Some(places[0]),
+            Some(count) if (highest + 1..=highest + 2).contains(&count) => Some(places[1]),
             _ => None,
+        };
+        let class = |(rank, it): (usize, &Category)| {
+            labels.find(&it.name).or(place.map(|place| place(rank, it)))
         };
         let ids = categories.iter().enumerate().filter_map(|it| Some((class(it)?, it.1.id)));
         let matched = BTreeMap::from_iter(ids);

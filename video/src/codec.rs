@@ -44,6 +44,7 @@ impl Codec {
                 "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! {encoder} bitrate={bitrate}"
             )
         };
+        // With B-frames, MP4's muxer gets the last frames of an uneven video wrong.
         let tuning = if is_live { "tune=zerolatency key-int-max=30" } else { "" };
         let x26 = |encoder: &str| {
             format!("{encoder} bitrate={} speed-preset=veryfast {tuning}", bitrate.div_ceil(1000))
@@ -57,12 +58,15 @@ impl Codec {
             Codec::H264 => {
                 let own = hardware("nvv4l2h264enc insert-sps-pps=true idrinterval=30");
                 (
-                    vec![own, x26("x264enc"), format!("openh264enc bitrate={bitrate}")],
+                    vec![own, x26("x264enc bframes=0"), format!("openh264enc bitrate={bitrate}")],
                     " ! h264parse",
                 )
             }
             Codec::H265 => (
-                vec![hardware("nvv4l2h265enc insert-sps-pps=true idrinterval=30"), x26("x265enc")],
+                vec![
+                    hardware("nvv4l2h265enc insert-sps-pps=true idrinterval=30"),
+                    x26("x265enc option-string=bframes=0"),
+                ],
                 " ! h265parse",
             ),
             Codec::Vp8 => (vec![hardware("nvv4l2vp8enc"), vp("vp8enc")], ""),

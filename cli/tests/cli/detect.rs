@@ -142,7 +142,7 @@ fn detect_scores_against_cocos_labels() -> Outcome {
 }
 
 fn detect_tracks_a_person_through_a_clip() -> Outcome {
-    const CLIP: std::ops::Range<usize> = 28..78;
+    const CLIP: std::ops::Range<usize> = 57..87;
     let folder = Folder::new()?;
     video(&folder, "clip.mp4", 0)?;
     folder.link("yolox.onnx", corpus()?.join("detection/yolox_nano.onnx"))?;

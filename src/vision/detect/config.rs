@@ -95,6 +95,11 @@ impl DetectorConfig {
         (self.preprocess, self.lacks_normalisation) = (preprocess.into(), false);
     }
 
+    /// The classes' names, which may be none.
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
     /// Names the classes, in place of any names in the file.
     pub fn set_labels(&mut self, labels: Labels) {
         self.labels = labels;

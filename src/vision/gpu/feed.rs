@@ -92,7 +92,6 @@ impl Feeder {
         let Recipe { input, swap_red_and_blue, fill: [red, green, blue], mean, scale, .. } =
             &self.recipe;
         for (index, frame) in frames.iter().enumerate() {
-            let Sampling { columns, rows, .. } = &*frame.sampling;
             let job = kernels::Preprocess {
                 frame: frame.picture,
                 columns: frame.tables[0],
@@ -104,7 +103,7 @@ impl Feeder {
                 strides: input.planes.strides().map(|stride| stride as i32),
                 is_half: i32::from(input.data_type == DataType::F16),
                 swap_red_and_blue: i32::from(*swap_red_and_blue),
-                has_few_taps: i32::from(columns.taps().max(rows.taps()) <= 2),
+                is_paired: frame.sampling.rows.is_paired.into(),
                 fill: [*red, *green, *blue, 0],
                 mean: *mean,
                 scale: *scale,

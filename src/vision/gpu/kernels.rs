@@ -35,8 +35,7 @@ pub struct Preprocess {
     pub strides: [i32; 2],
     pub is_half: i32,
     pub swap_red_and_blue: i32,
-    /// Whether at most 2x2 pixels make each of the input's.
-    pub has_few_taps: i32,
+    pub is_paired: i32,
     pub fill: [u8; 4],
     pub mean: [f32; 3],
     pub scale: [f32; 3],

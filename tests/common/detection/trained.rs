@@ -39,8 +39,8 @@ pub const ALL: [Trained; 7] = {
     ]
 };
 
-/// How far a score may be off, and a box's side as a share of its size. Decoders of JPEG and bilinear
-/// filters differ by a level or two, which moves an unsure score by up to 0.07.
+/// How far a score may be off, and a box's side as a share of its size. Decoders of JPEG differ by a
+/// level or two, which moves an unsure score by up to 0.07.
 const TOLERANCE: f32 = 0.08;
 
 fn expected_file() -> Outcome<Value> {

@@ -89,7 +89,9 @@ fn detect_reads_a_topology() -> Outcome {
 }
 
 fn detect_has_cocos_labels() -> Outcome {
-    assert_eq!(Labels::coco(), Labels::open(corpus("detection/coco80.txt")?)?);
+    let yolo =
+        Network::reference(&nvinfer::Model::onnx(corpus("detection/yolov8n-seg_int8.onnx")?)?);
+    assert_eq!(&Labels::coco(), DetectorConfig::read(&yolo)?.labels());
     let file: serde_json::Value =
         serde_json::from_slice(&std::fs::read(corpus("images/coco/instances.json")?)?)?;
     for category in file["categories"].as_array().unwrap() {

@@ -14,7 +14,7 @@ fn coco_score_follows_cocos_rules() -> Outcome {
     let label = |left: u32, crowd: u8| json!({"image_id": 7, "category_id": 3, "bbox": [left, 0, 100, 100], "iscrowd": crowd});
     let labels = json!({
         "images": [{"id": 7, "file_name": "val/a.jpg"}],
-        "categories": [{"id": 3, "name": "car"}, {"id": 1, "name": "person"}],
+        "categories": [{"id": 3, "name": "car"}, {"id": 1, "name": "person"}, {"id": 2, "name": "bicycle"}],
         "annotations": [label(0, 0), label(200, 0), label(400, 1)],
     });
     let file = tempfile::NamedTempFile::new()?;
@@ -23,7 +23,12 @@ fn coco_score_follows_cocos_rules() -> Outcome {
     let found = [(0.0, 100.0), (410.0, 20.0), (0.0, 100.0), (200.0, 72.0)]
         .into_iter()
         .zip([0.9, 0.8, 0.7, 0.6]);
-    for (names, classes, car) in [(&["car"][..], None, 0), (&[], Some(2), 1), (&[], Some(4), 3)] {
+    for (names, classes, car) in [
+        (&["car"][..], None, 0),
+        (&["person", "bicycle", "motor car"], None, 2),
+        (&[], Some(3), 2),
+        (&[], Some(4), 3),
+    ] {
         let object = |((left, width), confidence)| {
             Object::new(car, confidence, [left, 0.0, left + width, 100.0])
         };

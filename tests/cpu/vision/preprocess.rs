@@ -25,8 +25,8 @@ pub fn trials() -> Vec<Trial> {
 
 fn filters_match_pillow_and_opencv() -> Outcome {
     let folder = tempfile::tempdir()?;
-    let images =
-        [[640, 362], [50, 34], [202, 300], [64, 64]].map(|size| noisy(size, PixelFormat::Rgb, 1));
+    let images = [[640, 362], [50, 34], [202, 300], [64, 64], [128, 128], [192, 10]]
+        .map(|size| noisy(size, PixelFormat::Rgb, 1));
     let path =
         |[width, height]: [usize; 2], kind| folder.path().join(format!("{width}x{height}.{kind}"));
     for image in &images {
@@ -49,20 +49,19 @@ fn filters_match_pillow_and_opencv() -> Outcome {
             );
             Ok(())
         };
-        for (kind, resize, fit, channels, tolerance) in [
-            ("bicubic", Resize::AntialiasedBicubic, Fit::Stretch, 3, 0.0),
-            ("bilinear", Resize::AntialiasedBilinear, Fit::Stretch, 3, 0.0),
-            ("crop", Resize::AntialiasedBicubic, Fit::Crop(0.95), 3, 0.0),
-            ("luma", Resize::AntialiasedBilinear, Fit::Stretch, 1, 0.0),
-            ("nearest", Resize::Nearest, Fit::Stretch, 3, 0.0),
-            // OpenCV does not round between the two directions.
-            ("linear", Resize::Bilinear, Fit::Stretch, 3, 1.0),
+        for (kind, resize, fit, channels) in [
+            ("bicubic", Resize::AntialiasedBicubic, Fit::Stretch, 3),
+            ("bilinear", Resize::AntialiasedBilinear, Fit::Stretch, 3),
+            ("crop", Resize::AntialiasedBicubic, Fit::Crop(0.95), 3),
+            ("luma", Resize::AntialiasedBilinear, Fit::Stretch, 1),
+            ("nearest", Resize::Nearest, Fit::Stretch, 3),
+            ("linear", Resize::Bilinear, Fit::Stretch, 3),
         ] {
             let steps = Preprocess::new().resize(resize).fit(fit);
             compare(
                 kind,
                 steps.apply([image], &input(F32, [1, 64, 64, channels]))?.to_f32()?,
-                tolerance,
+                0.0,
             )?;
         }
         // OpenCV's matrix has only three decimals.

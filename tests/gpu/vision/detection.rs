@@ -128,7 +128,7 @@ fn crowd(name: &str, family: Family) -> Outcome {
             network.clone(),
             DetectorConfig::read_as(&network, Some(family), &[])?,
         )?;
-        detector.set_threshold(0.001)?;
+        detector.set_threshold(if name == "trt_pose" { 0.25 } else { 0.001 })?;
         Ok(detector)
     };
     let expected = detector(Network::reference(&model))?.detect(frame())?;

@@ -130,13 +130,13 @@ fn conversion(flip: Flip, size: Option<[u16; 2]>, in_hardware: bool) -> String {
         // One side of each converter must be the Jetson's memory. Its flips are numbered as ours are.
         return format!(
             "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! nvvidconv output-buffers=16 flip-method={} \
-             ! video/x-raw,format=NV12{size} ! videoflip method=automatic",
+             ! video/x-raw,format=NV12{size} ! videoflip video-direction=auto",
             flip as u8
         );
     }
-    let method = [0, 3, 2, 1, 4, 7, 5, 6][flip as usize];
+    let direction = [0, 3, 2, 1, 4, 7, 5, 6][flip as usize];
     format!(
-        "videoconvert ! videoflip method=automatic ! videoflip method={method} ! videoscale add-borders=false ! {}{size}",
+        "videoconvert ! videoflip video-direction=auto ! videoflip video-direction={direction} ! videoscale add-borders=false ! {}{size}",
         Sample::caps()
     )
 }

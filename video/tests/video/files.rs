@@ -136,7 +136,8 @@ fn video_reads_odd_sizes_in_each_format() -> Outcome {
             &SourceOptions::new(),
         )?;
         assert_eq!((frames.len(), frames[1].as_frame().size()), (2, [323, 241]), "{format}");
-        assert_colour(&frames[1], [1.0; 2], [200, 30, 30]);
+        // GStreamer gives the odd column of YUY2 no V.
+        assert_colour(&frames[1], [if format == "YUY2" { 0.99 } else { 1.0 }, 1.0], [200, 30, 30]);
     }
     Ok(())
 }
@@ -165,6 +166,9 @@ fn video_flips_and_resizes() -> Outcome {
         assert_eq!(frames[0].as_frame().size(), [80, 80]);
         assert_colour(&frames[0], place, [255; 3]);
     }
+    // A phone that is held upright says so.
+    let upright = "gst://videotestsrc num-buffers=1 ! taginject tags=image-orientation=rotate-90";
+    assert_eq!(read(upright, &SourceOptions::new())?[0].as_frame().size(), [240, 320]);
     Ok(())
 }
 
