@@ -22,7 +22,7 @@ const SOURCES: usize = 16;
 const STREAM: usize = 250 * SOURCES;
 const SOAK: usize = 100_000;
 
-/// A street with some 20 objects, in BGR.
+/// A street with 9 objects, in BGR.
 fn photo() -> Outcome<Image> {
     let photo = Image::open(corpus()?.join("images/coco/000000303818.jpg"))?;
     let shape = [1, FULL_HD[1], FULL_HD[0], 3].map(Into::into);

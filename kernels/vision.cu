@@ -41,10 +41,14 @@ struct Span {
     __device__ int weight(int tap) const { return __ldg(weights + tap * stride); }
 };
 
-struct Preprocess {
+struct Source {
     Picture frame;
     const int* columns;
     const int* rows;
+};
+
+struct Preprocess {
+    Source sources[16];
     const float* mean_image;
     void* input;
     int width, height, channels, channel_stride, pixel_stride;
@@ -81,6 +85,8 @@ __device__ u32 narrow(const Picture& frame, const Span& across, int row) {
     return sum.packed();
 }
 
+// One block for each tile of the input, and blockIdx.y is the frame.
+//
 // For a wide filter, a block narrows a band of the frame's rows into shared memory, and its threads
 // then blend those rows. Shrinking 1080p to 235 rows that way reads 130 pixels for each result,
 // instead of 340.
@@ -88,23 +94,26 @@ extern "C" __global__ void preprocess(const Preprocess job) {
     constexpr int BAND = 64;
     __shared__ u32 narrowed[BAND][TILE_WIDTH];
 
-    const int top = blockIdx.y * TILE_HEIGHT, bottom = min(top + TILE_HEIGHT, job.height) - 1;
-    const int x = blockIdx.x * TILE_WIDTH + threadIdx.x, y = top + threadIdx.y;
+    const Source source = job.sources[blockIdx.y];
+    const int row_tiles = (job.width + TILE_WIDTH - 1) / TILE_WIDTH;
+    const int top = blockIdx.x / row_tiles * TILE_HEIGHT,
+              bottom = min(top + TILE_HEIGHT, job.height) - 1;
+    const int x = blockIdx.x % row_tiles * TILE_WIDTH + threadIdx.x, y = top + threadIdx.y;
     // Threads beyond the edge must still reach the barriers, so they repeat the edge's work.
-    const Span across(job.columns, job.width, min(x, job.width - 1));
-    const Span down(job.rows, job.height, min(y, bottom));
+    const Span across(source.columns, job.width, min(x, job.width - 1));
+    const Span down(source.rows, job.height, min(y, bottom));
 
     const bool is_bar = across.count == 0 || down.count == 0;
     Rgb colour = unpack(job.fill);
     if (job.is_paired) {
-        if (!is_bar) colour = interpolate(job.frame, across, down);
+        if (!is_bar) colour = interpolate(source.frame, across, down);
     } else {
         WeightedSum blended;
-        const int end = Span(job.rows, job.height, bottom).end();
-        for (int band = Span(job.rows, job.height, top).first; band < end; band += BAND) {
+        const int end = Span(source.rows, job.height, bottom).end();
+        for (int band = Span(source.rows, job.height, top).first; band < end; band += BAND) {
             const int band_end = min(band + BAND, end);
             for (int row = band + threadIdx.y; row < band_end; row += TILE_HEIGHT) {
-                narrowed[row - band][threadIdx.x] = narrow(job.frame, across, row);
+                narrowed[row - band][threadIdx.x] = narrow(source.frame, across, row);
             }
             __syncthreads();
             for (int row = max(band, down.first); row < min(band_end, down.end()); ++row) {
@@ -123,13 +132,14 @@ extern "C" __global__ void preprocess(const Preprocess job) {
         colour = {colour.blue, colour.green, colour.red};
     }
     const int bytes[3] = {colour.red, colour.green, colour.blue}, pixel = y * job.width + x;
+    const size_t start = size_t(blockIdx.y) * job.channels * job.width * job.height;
 #pragma unroll
     for (int channel = 0; channel < 3; ++channel) {
         if (channel >= job.channels) break;
         float value = float(bytes[channel]) - job.mean[channel];
         if (job.mean_image) value -= job.mean_image[channel * job.width * job.height + pixel];
         const int index = channel * job.channel_stride + pixel * job.pixel_stride;
-        store(job.input, job.is_half, index, value * job.scale[channel]);
+        store(job.input, job.is_half, start + index, value * job.scale[channel]);
     }
 }
 

@@ -18,6 +18,9 @@ pub(crate) struct Sampling {
     pub columns: Axis,
     pub rows: Axis,
     pub mapping: Mapping,
+    /// The frame's rows that count, and the step between them. From 1080p to a width of 640 that is
+    /// every third row, and the others need no upload.
+    pub needed_rows: (Range<usize>, usize),
 }
 
 /// Between positions in a network's input and in the frame that it was made of. Positions are
@@ -76,7 +79,7 @@ impl Sampling {
             false => fitting_zoom(frame, input) as f32,
         });
         let mapping = Mapping { zoom, offset: [columns.offset as f32, rows.offset as f32] };
-        Sampling { columns, rows, mapping }
+        Sampling { needed_rows: rows.needed(), columns, rows, mapping }
     }
 
     pub fn frame_size(&self) -> [usize; 2] {
@@ -171,6 +174,21 @@ impl Axis {
     /// The frame's pixels that are read at all.
     pub fn used(&self) -> Range<usize> {
         self.span(0).start..self.span(self.input - 1).end
+    }
+
+    fn needed(&self) -> (Range<usize>, usize) {
+        let read = (0..self.input).filter(|&index| self.is_paired && !self.span(index).is_empty());
+        let taps = read.flat_map(|index| self.pair(index)).filter(|&(_, weight)| weight != 0);
+        let pixels = Vec::from_iter(taps.map(|(pixel, _)| pixel));
+        match pixels[..] {
+            [first, second, .., last]
+                if second > first
+                    && pixels.iter().copied().eq((first..=last).step_by(second - first)) =>
+            {
+                (first..last + 1, second - first)
+            }
+            _ => (self.used(), 1),
+        }
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -26,6 +26,9 @@ use crate::run::Context;
 
 /// The batches in flight: one being uploaded, one running, and one being downloaded or read.
 pub(super) const SLOTS: usize = 3;
+
+/// How often a stream that waits for frames looks at the GPU.
+const POLL: Duration = Duration::from_micros(100);
 
 /// Each answer of a batch starts at the next multiple of this.
 pub(super) const ANSWER_ALIGNMENT: usize = 8;
@@ -229,6 +232,12 @@ impl<'a, T: AsFrame> Flight<'a, T> {
         }
     }
 
+    /// Whether the oldest batch is still on the GPU.
+    fn is_busy(&self) -> Result<bool> {
+        let gpu = self.pipeline.gpu().filter(|_| !self.batches.is_empty());
+        Ok(!gpu.map_or(Ok(true), |gpu| gpu.is_done(self.delivered % SLOTS))?)
+    }
+
     /// Waits for the oldest batch, and hands it over.
     fn deliver<E: From<Error>>(
         &mut self,
@@ -253,15 +262,17 @@ impl<'a, T: AsFrame> Flight<'a, T> {
         loop {
             while batch.len() < most && end.is_none() && self.batches.len() < slots {
                 // No answer waits for a later frame, which a camera may never give.
+                let is_busy = most > 1 && self.is_busy()?;
                 let next = match self.batches.is_empty() && batch.is_empty() {
                     true => ready.recv().map_err(Into::into),
-                    false => ready.try_recv(),
+                    false => ready.recv_timeout(if is_busy { POLL } else { Duration::ZERO }),
                 };
                 match next.map(Item::try_frame) {
                     Ok(Ok(frame)) => batch.push(frame),
                     Ok(Err(error)) => end = Some(Err(error.into())),
-                    Err(mpsc::TryRecvError::Disconnected) => end = Some(Ok(())),
-                    Err(mpsc::TryRecvError::Empty) => break,
+                    Err(RecvTimeoutError::Disconnected) => end = Some(Ok(())),
+                    Err(RecvTimeoutError::Timeout) if is_busy => {}
+                    Err(RecvTimeoutError::Timeout) => break,
                 }
             }
             // A batch that is not full starts only when the GPU has nothing else to do.

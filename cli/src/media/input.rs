@@ -22,6 +22,7 @@ use crate::failure::{INTERRUPTED, usage};
 #[derive(clap::Args)]
 pub struct Media {
     /// A picture, a folder of them, a video, /dev/videoN, csi://N, rtsp://..., rtp://@:PORT, test://, gst://PIPELINE, or - for raw frames on standard input
+    #[arg(index = 1)]
     input: Option<PathBuf>,
     #[command(flatten)]
     output: OutputFlags,

@@ -24,6 +24,7 @@ use crate::failure::{Interrupted, usage};
 #[derive(clap::Args)]
 pub struct OutputFlags {
     /// A picture, a folder, a video file, rtp://HOST:PORT, display://0, or - for raw RGB frames on standard output [default: for a camera, a window]
+    #[arg(index = 2)]
     output: Option<PathBuf>,
     /// Write a line of JSON for each frame to this file, or with - to standard output
     #[arg(long, value_name = "FILE")]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nvinfer_model::DataType;
 
-use super::kernels::{self, Kernels, Picture};
+use super::kernels::{self, GROUP, Kernels, Picture};
 use super::upload::{Lane, Region, Route};
 use crate::error::Result;
 use crate::gpu::driver::CUdeviceptr;
@@ -57,11 +57,14 @@ impl Feeder {
         let (mut copies, mut staged) = (Vec::new(), Vec::new());
         for (&frame, lane) in frames.iter().zip(&mut *lanes) {
             let sampling = self.recipe.sampling(frame.size());
-            let needed = match whole {
-                true => frame.size().map(|side| 0..side),
-                false => [sampling.columns.used(), sampling.rows.used()],
+            let region = match whole {
+                true => Region::whole(frame.geometry),
+                false => Region::new(
+                    frame.geometry,
+                    sampling.columns.used(),
+                    sampling.needed_rows.clone(),
+                ),
             };
-            let region = Region::new(frame.geometry, needed);
             // SAFETY: the lane is idle.
             unsafe { lane.stage(frame, &region, route.stream.device, &mut copies)? };
             staged.push((frame, region, sampling));
@@ -91,25 +94,26 @@ impl Feeder {
     ) -> Result<()> {
         let Recipe { input, swap_red_and_blue, fill: [red, green, blue], mean, scale, .. } =
             &self.recipe;
-        for (index, frame) in frames.iter().enumerate() {
+        for (group, frames) in frames.chunks(GROUP).enumerate() {
             let job = kernels::Preprocess {
-                frame: frame.picture,
-                columns: frame.tables[0],
-                rows: frame.tables[1],
+                sources: std::array::from_fn(|index| {
+                    let Placed { picture, tables, .. } = frames[index.min(frames.len() - 1)];
+                    kernels::Source { picture, tables }
+                }),
                 mean_image: self.mean_image.as_ref().map_or(0, DeviceBuffer::address),
-                input: address + (index * input.frame_bytes()) as CUdeviceptr,
+                input: address + (group * GROUP * input.frame_bytes()) as CUdeviceptr,
                 size: input.planes.size().map(|side| side as i32),
                 channels: input.planes.channels as i32,
                 strides: input.planes.strides().map(|stride| stride as i32),
                 is_half: i32::from(input.data_type == DataType::F16),
                 swap_red_and_blue: i32::from(*swap_red_and_blue),
-                is_paired: frame.sampling.rows.is_paired.into(),
+                is_paired: frames[0].sampling.rows.is_paired.into(),
                 fill: [*red, *green, *blue, 0],
                 mean: *mean,
                 scale: *scale,
             };
             // SAFETY: the tables name only pixels that were placed, and the sizes are the input's.
-            unsafe { self.kernels.preprocess(stream, &job)? };
+            unsafe { self.kernels.preprocess(stream, &job, frames.len())? };
         }
         Ok(())
     }

@@ -7,6 +7,8 @@ use crate::image::format::Matrix;
 
 pub const TILE: [u32; 2] = [32, 8];
 const TOP_K_THREADS: u32 = 128;
+/// The most frames that one launch preprocesses.
+pub const GROUP: usize = 16;
 
 /// A frame as kernels read it. The addresses are where its corner would be: only the part that is
 /// read need exist.
@@ -24,10 +26,15 @@ pub struct Picture {
 }
 
 #[repr(C)]
+pub struct Source {
+    pub picture: Picture,
+    /// For the columns, and the rows.
+    pub tables: [CUdeviceptr; 2],
+}
+
+#[repr(C)]
 pub struct Preprocess {
-    pub frame: Picture,
-    pub columns: CUdeviceptr,
-    pub rows: CUdeviceptr,
+    pub sources: [Source; GROUP],
     pub mean_image: CUdeviceptr,
     pub input: CUdeviceptr,
     pub size: [i32; 2],
@@ -121,14 +128,20 @@ impl Kernels {
     }
 
     /// # Safety
-    /// The memory that `job` describes is there, and is left alone until the stream is done.
-    pub unsafe fn preprocess(&self, stream: StreamRef, job: &Preprocess) -> Result<()> {
+    /// The memory that `job` describes is there for so many `frames`, which are at most a group. It is left alone until the stream is done.
+    pub unsafe fn preprocess(
+        &self,
+        stream: StreamRef,
+        job: &Preprocess,
+        frames: usize,
+    ) -> Result<()> {
+        let [across, down] = tiles(job.size);
         // SAFETY: this is the kernel's struct and block, and the caller vouches for the memory.
-        unsafe { self.preprocess.launch(stream, tiles(job.size), TILE, job) }
+        unsafe { self.preprocess.launch(stream, [across * down, frames as u32], TILE, job) }
     }
 
     /// # Safety
-    /// As for [`Kernels::preprocess`], for this many frames. `k` is at most `classes`.
+    /// As for [`Kernels::preprocess`], for any number of frames. `k` is at most `classes`.
     pub unsafe fn top_k(&self, stream: StreamRef, job: &TopK, frames: usize) -> Result<()> {
         // SAFETY: this is the kernel's struct and block, and the caller vouches for the memory.
         unsafe { self.top_k.launch(stream, [frames as u32, 1], [TOP_K_THREADS, 1], job) }

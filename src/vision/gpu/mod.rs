@@ -230,6 +230,10 @@ impl Gpu {
         self.slots[slot].done.synchronize()
     }
 
+    pub fn is_done(&self, slot: usize) -> Result<bool> {
+        self.slots[slot].done.is_done()
+    }
+
     /// Waits for all that was enqueued. After a failure the GPU does no more, so it is only logged.
     pub fn settle(&self) {
         for stream in [self.uploads.get(), self.engine.stream(), self.downloads.get()] {

@@ -18,6 +18,8 @@ pub struct Region {
     frame: Geometry,
     columns: Range<usize>,
     rows: Range<usize>,
+    /// Only every so many rows are read, from the first on.
+    step: usize,
 }
 
 /// A region's rows in one plane.
@@ -29,32 +31,44 @@ struct Block {
     pitch: usize,
     bytes: usize,
     rows: usize,
-    /// How far before `to` the plane's corner would be.
-    lead: usize,
+    /// Where the plane would be in the copy. Rows that were skipped overlap the others.
+    copy: Plane,
 }
 
 impl Region {
-    pub fn new(frame: Geometry, [columns, rows]: [Range<usize>; 2]) -> Self {
-        // Even edges keep the chroma whole, and copies are faster from round addresses.
-        let widen = |range: Range<usize>, unit: usize, most: usize| {
-            range.start / unit * unit..range.end.next_multiple_of(unit).min(most)
-        };
-        Region {
-            frame,
-            columns: widen(columns, 32, frame.width),
-            rows: widen(rows, 2, frame.height),
-        }
+    pub fn new(
+        frame: Geometry,
+        columns: Range<usize>,
+        (rows, step): (Range<usize>, usize),
+    ) -> Self {
+        // Copies are faster from round addresses, and even ones keep the chroma whole.
+        let columns = columns.start / 32 * 32..columns.end.next_multiple_of(32).min(frame.width);
+        Region { frame, columns, rows, step }
+    }
+
+    pub fn whole(frame: Geometry) -> Self {
+        Region::new(frame, 0..frame.width, (0..frame.height, 1))
     }
 
     fn blocks(&self) -> impl Iterator<Item = Block> {
-        self.frame.planes.iter().zip(self.frame.format.planes()).scan(0, |next, (plane, shape)| {
-            let [left, bytes] =
-                [self.columns.start, self.columns.len()].map(|it| shape.row_bytes(it));
-            let [top, rows] = [self.rows.start, self.rows.len()].map(|it| shape.rows(it));
-            let (from, to) = (plane.offset + top * plane.pitch + left, *next);
-            *next += rows * bytes;
-            Some(Block { from, to, pitch: plane.pitch, bytes, rows, lead: top * bytes + left })
-        })
+        self.frame.planes.iter().zip(self.frame.format.planes()).scan(
+            0_usize,
+            |next, (plane, shape)| {
+                let [left, bytes] =
+                    [self.columns.start, self.columns.len()].map(|it| shape.row_bytes(it));
+                let step =
+                    if shape.shared_by == 1 && bytes % self.step == 0 { self.step } else { 1 };
+                let top = self.rows.start / shape.shared_by;
+                let rows = (shape.rows(self.rows.end) - top).div_ceil(step);
+                let (from, to) = (plane.offset + top * plane.pitch + left, *next);
+                *next += rows * bytes;
+                let copy = Plane {
+                    offset: to.wrapping_sub(top * (bytes / step) + left),
+                    pitch: bytes / step,
+                };
+                Some(Block { from, to, pitch: plane.pitch * step, bytes, rows, copy })
+            },
+        )
     }
 
     fn bytes(&self) -> usize {
@@ -73,7 +87,7 @@ impl Region {
     fn copied_to(&self, address: CUdeviceptr) -> Picture {
         let mut frame = self.frame;
         for (plane, block) in frame.planes.iter_mut().zip(self.blocks()) {
-            *plane = Plane { offset: block.to.wrapping_sub(block.lead), pitch: block.bytes };
+            *plane = block.copy;
         }
         in_place(frame, address)
     }
@@ -214,10 +228,12 @@ mod tests {
     #[test]
     fn a_copied_region_has_each_pixel_where_the_kernel_looks() {
         use crate::vision::PixelFormat::{I420, Nv12, Yuyv};
-        for (format, pitch) in [(Nv12, 2011), (I420, 2022), (Yuyv, 4011)] {
+        for (format, pitch, step) in
+            [(Nv12, 2011, 1), (Nv12, 2011, 3), (I420, 2022, 5), (Yuyv, 4011, 3)]
+        {
             let frame = Geometry::new([2000, 1000], format, Some(pitch)).unwrap();
             let bytes: Vec<u8> = (0..frame.span()).map(|index| (index % 251) as u8).collect();
-            let region = Region::new(frame, [33..1999, 5..999]);
+            let region = Region::new(frame, 33..1999, (5..999, step));
             let mut copy = vec![0; region.bytes()];
             crate::gpu::copy::copy_all(
                 copy.len(),
@@ -230,7 +246,7 @@ mod tests {
                         as usize]
                 })
             };
-            for (x, y) in (5..999).flat_map(|y| [(33, y), (1998, y)]) {
+            for (x, y) in (5..999).step_by(step).flat_map(|y| [(33, y), (1998, y)]) {
                 assert_eq!(
                     read(&copy, region.copied_to(0), x, y),
                     read(&bytes, in_place(frame, 0), x, y)

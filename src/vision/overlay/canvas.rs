@@ -59,8 +59,7 @@ impl Canvas {
     unsafe fn enqueue(&mut self, frame: Frame, drawing: &Drawing, picture: Geometry) -> Result<()> {
         let (device, stream, bytes) = (self.stream.device(), self.stream.get(), picture.span());
         let route = Route { mapped: device.is_integrated(), stream, event: &self.event };
-        let (region, mut copies) =
-            (Region::new(frame.geometry, frame.size().map(|side| 0..side)), Vec::new());
+        let (region, mut copies) = (Region::whole(frame.geometry), Vec::new());
         let (Drawing { shapes, bitmaps }, shape_bytes) = (drawing, size_of_val(&*drawing.shapes));
         let address = self.drawing.device(device, shape_bytes + bitmaps.len())?;
         let host = self.picture.host(device, bytes)?.as_ptr();

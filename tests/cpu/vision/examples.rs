@@ -5,10 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use nvinfer::DataType::F32;
-use nvinfer::vision::{Frame, Image, PixelFormat};
+use nvinfer::vision::{AsFrame, Frame, Image, PixelFormat};
 use nvinfer_testkit::{Outcome, Trial, trials};
 use serde_json::json;
 
+use crate::common::detection::planted;
 use crate::common::vision::{example, finish, flattening, json_lines, negation};
 
 pub fn trials() -> Vec<Trial> {
@@ -17,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         imagenet_keeps_subfolders_apart,
         segnet_takes_jetson_inference_s_flags,
         segnet_filters_raw_frames,
+        detectnet_and_posenet_take_jetson_inference_s_flags,
         the_examples_refuse_what_they_cannot_do,
     ]
 }
@@ -104,6 +106,37 @@ fn segnet_filters_raw_frames() -> Outcome {
         finish(run("segnet", folder.path(), flags)?.stdin(File::open(video)?), 1);
     assert_eq!(frames, [0, 255, 10, 0, 255, 10, 2, 2, 2, 2, 2, 2].repeat(2));
     assert!(errors.contains("frame 2 lacks some of its 12 bytes"), "{errors}");
+    Ok(())
+}
+
+fn detectnet_and_posenet_take_jetson_inference_s_flags() -> Outcome {
+    let folder = workshop()?;
+    let path = |name| folder.path().join(name);
+    planted::frame().as_frame().save(path("black.png"))?;
+    fs::write(path("colors.txt"), "0 0 0\n0 200 100\n0 0 0 0\n")?;
+    let ssd = "--input-blob=input_0 --output-cvg=scores --output-bbox=boxes --labels=labels.txt \
+               --colors=colors.txt --alpha=51 --confidence=0.6 --clustering=0.7 --tracker=IOU --headless";
+    let pose = "--output_cmap=cmap --output-paf=paf --threshold=0.2 --link-scale=0.01";
+    for (name, case, flags, printed, [x, y], colour) in [
+        ("detectnet", "jetson_ssd", ssd, "1 green", [40, 30], [0, 40, 20]),
+        ("posenet", "trt_pose", pose, "2 person", [60, 46], [40, 255, 151]),
+    ] {
+        planted::all()
+            .into_iter()
+            .find(|it| it.name == case)
+            .unwrap()
+            .model
+            .save(path("net.onnx"))?;
+        let mut command = example(name, folder.path())?;
+        command
+            .args(["--reference", "--model=net.onnx", "black.png", "out.png"])
+            .args(flags.split(' '));
+        assert_eq!(
+            String::from_utf8(finish(&mut command, 0).0)?,
+            format!("black.png: {printed}\n")
+        );
+        assert_eq!(Image::open(path("out.png"))?.bytes()[3 * (128 * y + x)..][..3], colour);
+    }
     Ok(())
 }
 

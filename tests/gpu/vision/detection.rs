@@ -24,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         detect_crops_go_to_a_classifier,
         overlay_equals_its_twin,
         preprocessor_equals_its_twin_on_regions,
+        preprocessor_takes_every_third_row_of_many_frames,
     ];
     for case in planted::all() {
         trials.push(trial(format!("detect_planted_{}", case.name), move || {
@@ -286,5 +287,27 @@ fn preprocessor_equals_its_twin_on_regions() -> Outcome {
         }
         assert_error(preprocessor.run([&frame(); 4]), &["there are 4", "1 to 3"]);
     }
+    Ok(())
+}
+
+fn preprocessor_takes_every_third_row_of_many_frames() -> Outcome {
+    let engine = gpu_builder()?.max_batch_size(24).build(&negation(F32, [3, 32, 32]))?;
+    let steps = Preprocess::new().fit(Fit::Letterbox([9; 3]));
+    let mut images =
+        Vec::from_iter((0..19).map(|turn| noisy([96, 54], FORMATS[turn % 8], turn as u64)));
+    for image in &mut images[..8] {
+        let mut pinned = Image::pinned(gpu()?, image.size(), image.format())?;
+        pinned.bytes_mut().copy_from_slice(image.bytes());
+        *image = pinned;
+    }
+    let mut preprocessor = Preprocessor::new(&engine, "x", steps.clone())?;
+    let negated =
+        engine.context()?.run([("x", &preprocessor.run(&images)?)])?.tensor("y")?.to_f32()?;
+    assert!(
+        negated
+            .iter()
+            .map(|value| -value)
+            .eq(steps.apply(&images, &input(F32, [1, 3, 32, 32]))?.to_f32()?)
+    );
     Ok(())
 }

@@ -62,8 +62,9 @@ fn preprocess(data_type: DataType, axes: [usize; 3]) -> Outcome {
             false,
         ),
         (Preprocess::new().resize(Resize::AntialiasedBicubic).fit(Fit::Letterbox([0; 3])), false),
+        (Preprocess::new(), true),
     ];
-    let sizes = [[2, 2], [30, 14], [1280, 720], [90, 1002], [402, 40], [39, 21]];
+    let sizes = [[2, 2], [30, 14], [1280, 720], [90, 1002], [402, 40], [39, 21], [111, 57]];
     for (turn, (steps, mapped)) in cases.into_iter().enumerate() {
         // Ranking all the classes with no softmax shows every value of the input.
         let mut classifier =
