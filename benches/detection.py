@@ -1,6 +1,7 @@
 """The usual program for a YOLO: OpenCV, NVIDIA's bindings and torchvision's NMS on the GPU.
 
-Prints the median microseconds from a 1080p BGR frame to its boxes on the host, and their number.
+Prints the median microseconds from a 1080p BGR frame to its boxes on the host, and their number: first
+with all preprocessing in OpenCV, and then with the bytes made floats on the GPU.
 """
 
 import ctypes
@@ -32,10 +33,22 @@ context.set_tensor_address("images", images.data_ptr())
 context.set_tensor_address("output0", output.data_ptr())
 
 
-def detect(frame: NDArray[np.uint8]) -> Any:
-    small = cv2.cvtColor(cv2.resize(frame, (640, 360)), cv2.COLOR_BGR2RGB)
-    boxed = cv2.copyMakeBorder(small, 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3)
-    images.copy_(torch.from_numpy(boxed).cuda().permute(2, 0, 1) / 255)
+def letterbox(frame: NDArray[np.uint8]) -> Any:
+    small = cv2.resize(frame, (640, 360))
+    return cv2.copyMakeBorder(small, 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3)
+
+
+def usual(frame: NDArray[np.uint8]) -> Any:
+    return torch.from_numpy(cv2.dnn.blobFromImage(letterbox(frame), 1 / 255, swapRB=True))
+
+
+def tuned(frame: NDArray[np.uint8]) -> Any:
+    pixels = torch.from_numpy(cv2.cvtColor(letterbox(frame), cv2.COLOR_BGR2RGB))
+    return pixels.cuda().permute(2, 0, 1) / 255
+
+
+def detect(values: Any) -> Any:
+    images.copy_(values)
     assert context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
     rows = output[0].T
     rows = rows[rows[:, 4:].amax(1) > 0.25]
@@ -48,9 +61,10 @@ def detect(frame: NDArray[np.uint8]) -> Any:
 
 
 photo = np.fromfile(frame_file, np.uint8).reshape(1080, 1920, 3)
-times = []
-for frame in [photo.copy() for _ in range(16)] * 20:
-    start = time.perf_counter()
-    found = detect(frame)
-    times.append(time.perf_counter() - start)
-print(1e6 * statistics.median(times[40:]), len(found))
+for preprocess in [usual, tuned]:
+    times = []
+    for frame in [photo.copy() for _ in range(16)] * 20:
+        start = time.perf_counter()
+        found = detect(preprocess(frame))
+        times.append(time.perf_counter() - start)
+    print(1e6 * statistics.median(times[40:]), len(found))

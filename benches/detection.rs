@@ -91,11 +91,9 @@ fn latency(trt: TensorRt, device: Device) -> Outcome {
         let engine = common::median(times);
         println!("  {memory} memory: {ours:.0} us for {boxes} boxes; engine alone {engine:.0} us");
         println!("    over the engine: {}", common::verdict(ours / engine, 1.6));
-        if let [theirs, their_boxes] = python[..] {
-            println!(
-                "    Python {theirs:.0} us for {their_boxes} boxes; times as fast: {}",
-                common::at_least(theirs / ours, 8.0)
-            );
+        for (kind, &[theirs, boxes]) in ["usual", "tuned"].iter().zip(python.as_chunks().0) {
+            let ratio = common::at_least(theirs / ours, 8.0);
+            println!("    {kind} Python {theirs:.0} us for {boxes} boxes; times as fast: {ratio}");
         }
     }
     let (frame, mut overlay) = (copy(photo.as_frame(), Some(device))?, detector.overlay()?);

@@ -1,5 +1,5 @@
 //! Finds objects, as jetson-inference's `detectnet` does. It is `trt detect`, whose code is in
-//! `cli/src/commands/detect.rs`.
+//! `cli/src/commands/detect`.
 //!
 //! ```text
 //! cargo detectnet --model=ssd-mobilenet.onnx --labels=labels.txt csi://0 display://0

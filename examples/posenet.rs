@@ -1,5 +1,5 @@
 //! Finds poses, as jetson-inference's `posenet` does. It is `trt detect`, whose code is in
-//! `cli/src/commands/detect.rs`.
+//! `cli/src/commands/detect`.
 //!
 //! ```text
 //! cargo posenet --model=pose_resnet18_body.onnx /dev/video0 display://0

@@ -26,7 +26,7 @@
 //! |---|---|
 //! | `model` (default) | `Model`, its importers, and `Builder`; without it a program can only run plans |
 //! | `reference` | `model::Reference`, which runs a model on the CPU, and `check`, which compares an engine with it |
-//! | `vision` | `vision`: pictures, and a classifier and a segmenter that work on the GPU from frame to answer |
+//! | `vision` | `vision`: pictures, and a classifier, a segmenter and a detector that work on the GPU from frame to answer |
 //! | `ndarray` | arrays as inputs and outputs, and `Outputs::view` |
 //! | `npy`, `zoo` | NumPy files, and well-known networks, in [`model`] |
 //! | `cuda-11040` (default) | cudarc's oldest bindings; turn it off to choose others in cudarc itself |

@@ -224,8 +224,8 @@ fn blame_data_dependent_shapes(error: Error, trt: TensorRt) -> Error {
             if ["NonMaxSuppression", "NonZero"].contains(&&**operation)
                 && !trt.capabilities().data_dependent_shapes =>
         {
-            let feature =
-                format!("{operation}, which the node {node:?} needs (choose outputs before it)");
+            let advice = "choose outputs before it; for a detector, use `Model::leave_out_nms` or --without-nms";
+            let feature = format!("{operation}, which the node {node:?} needs ({advice})");
             trt.lacks(&feature, |can| can.data_dependent_shapes)
         }
         _ => error,

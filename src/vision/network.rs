@@ -132,6 +132,7 @@ impl Network {
     /// The ports of a classifier or a segmenter.
     pub(super) fn scoring_ports(&self) -> Result<Ports> {
         let [inputs, outputs] = self.inputs_and_outputs();
+        let image = only_input(&inputs)?.name().to_owned();
         let scores = match (&self.output, &outputs[..]) {
             (Some(name), _) => find(&outputs, name)?,
             (None, [only]) => only,
@@ -140,7 +141,6 @@ impl Network {
                 return refuse(format!("say which of its outputs {known:?} holds the scores"));
             }
         };
-        let image = only_input(&inputs)?.name().to_owned();
         Ok(Ports { image, constants: Vec::new(), outputs: vec![scores.name().to_owned()] })
     }
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask memcheck`: the tests that cross into C++ with no GPU, under valgrind.
+//! `cargo xtask memcheck`: the tests that cross into C or C++ with no GPU, under valgrind.
 
 use std::process::Command;
 
@@ -7,10 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::shell::{output, root, run as execute};
 use crate::test;
 
-const BINARIES: [&str; 2] = ["--test=library", "--test=cpu"];
+const BINARIES: [&str; 3] = ["--test=library", "--test=cpu", "--test=video"];
 
 /// Each kind of object and of callback, in few builds.
 const QUICK: [&str; 4] = ["safety_", "calls_reach_", "a_parsed_network_", "bad_layers_"];
+
+/// Each call into GStreamer. They avoid H.264, whose decoded pixels valgrind takes for uninitialised.
+const VIDEO: [&str; 4] = ["video_flips_", "video_options_", "video_reads_odd_", "live_keeps_"];
 
 const LEFT_OUT: [&str; 5] = [
     // These are slow, and make no call that others do not.
@@ -31,8 +34,8 @@ const OPTIONS: [&str; 6] = [
     "--num-callers=30",
 ];
 
-/// Run the tests that call TensorRT and need no GPU under valgrind, which fails on an invalid
-/// access, a use of uninitialised memory or a leak.
+/// Run the tests that call TensorRT or GStreamer and need no GPU under valgrind, which fails on an
+/// invalid access, a use of uninitialised memory or a leak.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Only the few tests that CI runs
@@ -51,8 +54,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let runner = format!("target.'cfg(all())'.runner={}", serde_json::to_string(&runner)?);
 
     let parts = match &arguments.filters[..] {
-        _ if arguments.quick => QUICK.map(String::from).into(),
-        [] => needing_tensorrt()?,
+        _ if arguments.quick => [QUICK, VIDEO].concat().into_iter().map(String::from).collect(),
+        [] => [needing_tensorrt()?, VIDEO.map(String::from).into()].concat(),
         filters => filters.to_vec(),
     };
     let listed = output(test::prepared()?.args(BINARIES).args(["--", "--list"]))?;

@@ -13,6 +13,7 @@ use super::Flags;
 use super::calibration::{CalibrationFlags, Work};
 use super::values::NamedShape;
 use crate::destination::beside;
+use crate::failure::usage;
 
 pub(super) const DEFAULT_SEED: u64 = 0;
 
@@ -47,6 +48,9 @@ pub struct ImportFlags {
     /// UFF: the layout of the inputs [default: native]
     #[arg(long, value_name = "ORDER", ignore_case = true)]
     pub uff_order: Option<Order>,
+    /// End a detector before its NMS, which `trt detect` then does
+    #[arg(long, conflicts_with = "outputs")]
+    pub without_nms: bool,
 }
 
 /// The layout of a UFF model's inputs.
@@ -177,7 +181,11 @@ impl ModelArgs {
 
     /// Imports the model.
     pub fn open(&self) -> Result<Model> {
-        Ok(Model::open_with(&self.file, &self.import.options())?)
+        let mut model = Model::open_with(&self.file, &self.import.options())?;
+        if self.import.without_nms && !model.leave_out_nms()? {
+            return usage("--without-nms: the model has no NMS of Caffe's or Ultralytics'");
+        }
+        Ok(model)
     }
 
     /// Writes the batch, the rewrites and the precision into `model`, and lowers it for `target`.

@@ -15,6 +15,7 @@ use crate::failure::usage;
 pub(super) fn describe(args: &ModelArgs) -> Result<(NvidiaParser, usize)> {
     let (flags, kind) = (&args.import, args.kind());
     let mut files = match kind {
+        _ if flags.without_nms => return usage("--without-nms does not apply to NVIDIA's parsers"),
         FileKind::Prototxt => caffe(args)?,
         FileKind::Uff if flags.random_weights.is_some() => {
             return usage("--random-weights does not apply to a UFF model");

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nvinfer::model::FileKind;
 use nvinfer::vision::{Labels, Network, Preprocess, Preset};
-use nvinfer::{Builder, Calibration, Engine, ImportOptions, Model, Plan, Precision, TensorInfo};
+use nvinfer::{Builder, Calibration, ImportOptions, Model, Plan, Precision, TensorInfo};
 
 use super::demo_file;
 use crate::args::{Flags, PreprocessFlags, RuntimeArgs, with_progress};
@@ -64,7 +64,7 @@ fn shape(text: &str) -> Result<[usize; 4]> {
 /// What `--model` names.
 pub enum Subject {
     Model(Model),
-    Engine(Engine),
+    Engine(Box<Network>),
 }
 
 impl Subject {
@@ -72,7 +72,7 @@ impl Subject {
     pub fn unbuilt(&self) -> Network {
         match self {
             Subject::Model(model) => Network::build(&Builder::new(), model),
-            Subject::Engine(engine) => engine.into(),
+            Subject::Engine(network) => (**network).clone(),
         }
     }
 }
@@ -134,7 +134,7 @@ impl NetworkFlags {
     pub fn open<'a>(&self, outputs: &'a [&'a str]) -> Result<(Subject, &'a [&'a str])> {
         let path = self.model.as_ref().context("there is no --model")?;
         Ok(match kind(path)? {
-            FileKind::Plan => (Subject::Engine(self.open_plan(path)?), outputs),
+            FileKind::Plan => (Subject::Engine(self.open_plan(path)?.into()), outputs),
             // The second is the count that NVIDIA's NMS plugin gives, which is no node of the file.
             FileKind::Uff => {
                 (Subject::Model(self.import(path, &outputs[..outputs.len().min(1)])?), &[])
@@ -191,9 +191,7 @@ impl NetworkFlags {
             return usage("--allow-nan does not apply here, since a NaN has no class");
         }
         let model = match subject {
-            Subject::Engine(engine) => {
-                return Ok(make(self.output_blob.iter().fold(engine.into(), Network::output))?);
-            }
+            Subject::Engine(_) => return Ok(make(subject.unbuilt())?),
             Subject::Model(model) if self.reference => {
                 self.runtime.refuse("--reference")?;
                 return Ok(make(Network::reference(model))?);
@@ -221,7 +219,7 @@ impl NetworkFlags {
         }
     }
 
-    fn open_plan(&self, path: &Path) -> Result<Engine> {
+    fn open_plan(&self, path: &Path) -> Result<Network> {
         let for_models = [
             ("--prototxt", self.prototxt.is_some()),
             ("--input-shape", self.input_shape.is_some()),
@@ -235,7 +233,7 @@ impl NetworkFlags {
         }
         let engine = self.runtime.engine(&self.runtime.place(Plan::open(path)?)?)?;
         self.check_input(engine.inputs())?;
-        Ok(engine)
+        Ok(self.output_blob.iter().fold((&engine).into(), Network::output))
     }
 
     fn check_input(&self, inputs: &[TensorInfo]) -> Result<()> {

@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Trial> {
     trials![
         detect_writes_pictures_and_json_lines,
         detect_refuses_bad_flags,
+        detect_does_the_nms_that_a_model_was_converted_without,
         detect_scores_against_cocos_labels,
         detect_tracks_a_person_through_a_clip,
         detect_classify_and_segment_take_several_videos,
@@ -104,6 +105,33 @@ fn detect_writes_pictures_and_json_lines() -> Outcome {
     folder
         .trt("detect a.png --network rows.onnx --reference --family yolo-end-to-end --labels coco")
         .prints(&["1 bicycle"]);
+    Ok(())
+}
+
+fn detect_does_the_nms_that_a_model_was_converted_without() -> Outcome {
+    let folder = workshop()?;
+    let ssd = r#"input: "data" input_shape { dim: [1, 3, 2, 2] }
+        layer { name: "head" type: "Convolution" bottom: "data" top: "head"
+            convolution_param { num_output: 4 kernel_size: 1 } }
+        layer { name: "loc" type: "Flatten" bottom: "head" top: "loc" }
+        layer { name: "conf" type: "Sigmoid" bottom: "loc" top: "conf" }
+        layer { name: "priors" type: "PriorBox" bottom: "head" bottom: "data" top: "priors"
+            prior_box_param { min_size: 1 } }
+        layer { name: "out" type: "DetectionOutput" bottom: "loc" bottom: "conf" bottom: "priors"
+            top: "out" detection_output_param { num_classes: 4 code_type: CENTER_SIZE keep_top_k: 5
+                nms_param { nms_threshold: 0.4 } } }"#;
+    fs::write(folder.path("ssd.prototxt"), ssd)?;
+    folder.trt("convert ssd.prototxt --random-weights --without-nms -o cut.onnx").prints(&[]);
+    let cut = nvinfer::Model::open(folder.path("cut.onnx"))?;
+    assert!(cut.operations().all(|(_, operation)| operation != "NonMaxSuppression"));
+    let ran = folder.trt(
+        "detect a.png --model cut.onnx --reference --mean 0 --std 1 --threshold 0.01 --json -",
+    );
+    assert_eq!(
+        lines(&ran.notes(&["family: caffe-ssd"]).stdout)[0]["objects"].as_array().unwrap().len(),
+        5
+    );
+    folder.refuses("convert yolo.onnx --without-nms -o o.onnx", 2, &["has no NMS"]);
     Ok(())
 }
 

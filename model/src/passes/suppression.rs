@@ -15,23 +15,28 @@ impl Suppression {
             ..Property::default()
         })
     }
+}
 
-    /// Ends `model` before the NMS of Caffe's SSD, or of an Ultralytics export with `nms=True`, and
-    /// records its settings. Any other model is left as it is.
-    pub fn take(model: &mut Model) -> Result<()> {
-        if !model.operations().any(|(_, operation)| operation == "NonMaxSuppression") {
-            return Ok(());
+impl Model {
+    /// Ends Caffe's SSD, or an Ultralytics export with `nms=True`, before its non-maximum suppression
+    /// (NMS), which TensorRT-RTX and 8.2 cannot build. Its settings become [properties](Self::properties),
+    /// from which nvinfer's `Detector` does that step.
+    ///
+    /// Any other model is left as it is, and the result is then `false`.
+    pub fn leave_out_nms(&mut self) -> Result<bool> {
+        if !self.operations().any(|(_, operation)| operation == "NonMaxSuppression") {
+            return Ok(false);
         }
-        let properties = model.properties();
+        let properties = self.properties();
         if let Some(Suppression { boxes, scores, .. }) = Suppression::read(&properties) {
             // A converted model may have lost those names, and then keeps its NMS.
-            return model.select_outputs(&[&boxes, &scores]).or(Ok(()));
+            return Ok(self.select_outputs(&[&boxes, &scores]).is_ok());
         } else if !properties.contains_key("task") {
-            return Ok(());
+            return Ok(false);
         }
-        model.edit(|proto| {
+        self.edit(|proto| {
             let graph = &mut proto.graph;
-            let Some((head, found)) = ultralytics(graph) else { return Ok(()) };
+            let Some((head, found)) = ultralytics(graph) else { return Ok(false) };
             let (name, data_type) = (&found.boxes, graph.outputs[0].data_type());
             graph.nodes.retain(|node| !node.outputs.contains(name));
             graph.nodes.push(Node::new("Identity", name, &[&head], &[name]));
@@ -40,7 +45,7 @@ impl Suppression {
             graph.value_info.retain(|value| value.name != *name);
             prune(graph);
             proto.properties.extend(found.entries());
-            Ok(())
+            Ok(true)
         })
     }
 }

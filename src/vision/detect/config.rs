@@ -165,9 +165,9 @@ impl Network {
     fn leave_out_suppression(&mut self) -> Result<()> {
         match &mut self.runs {
             #[cfg(feature = "model")]
-            Runs::Build(_, model) => Ok(Suppression::take(model)?),
+            Runs::Build(_, model) => Ok(model.leave_out_nms().map(drop)?),
             #[cfg(feature = "reference")]
-            Runs::Reference(model) => Ok(Suppression::take(model)?),
+            Runs::Reference(model) => Ok(model.leave_out_nms().map(drop)?),
             _ => Ok(()),
         }
     }

@@ -6,11 +6,14 @@ use motion::Motion;
 
 use super::Object;
 use super::assign::assign;
-use super::detect::object::iou;
+use super::detect::object::{area, iou, shared_area};
 
 /// The least IoU by which a weak box continues a track, and that times the confidence for a new track.
 const WEAK_MATCH: f32 = 0.5;
 const NEW_MATCH: f32 = 0.3;
+/// A box with this much of it in a track's last one is what is left in view of that, as of a person who
+/// walks out of the frame. ByteTrack would start a new track.
+const PART_MATCH: f32 = 0.7;
 /// A track may change its class, as from car to truck, but prefers not to.
 const OTHER_CLASS: f32 = 0.8;
 /// Above this IoU, a lost track and one in view are the same object.
@@ -37,12 +40,27 @@ struct Track {
     /// `None` until it is confirmed.
     id: Option<u64>,
     class: usize,
+    /// Where it was last seen.
+    bounds: [f32; 4],
     motion: Motion,
     /// The frames in which it was seen, and those since the last of them.
     seen: usize,
     missed: usize,
     /// Its object in the frame at hand.
     object: Option<usize>,
+}
+
+impl Track {
+    fn likeness(&self, object: &Object) -> f32 {
+        iou(self.motion.bounds(), object.bounds)
+            * if self.class == object.class { 1.0 } else { OTHER_CLASS }
+    }
+
+    /// How much of an object of its class lies where it was last seen.
+    fn share_of(&self, object: &Object) -> f32 {
+        f32::from(self.class == object.class) * shared_area(self.bounds, object.bounds)
+            / area(object.bounds)
+    }
 }
 
 impl Default for Tracker {
@@ -93,24 +111,46 @@ impl Tracker {
         }
         let (mut confident, mut weak): (Vec<usize>, _) =
             (0..objects.len()).partition(|&at| is_confident(&objects[at]));
-        self.pair(&objects, &mut confident, self.overlap, true, |track| track.id.is_some());
-        self.pair(&objects, &mut weak, WEAK_MATCH, false, |track| {
-            track.id.is_some() && track.missed == 0
+        let (overlap, is_in_view) =
+            (self.overlap, |track: &Track| track.id.is_some() && track.missed == 0);
+        self.pair(
+            &objects,
+            &mut confident,
+            |it| it.id.is_some(),
+            |track, it| track.likeness(it) * it.confidence - overlap,
+        );
+        self.pair(&objects, &mut weak, is_in_view, |track, it| track.likeness(it) - WEAK_MATCH);
+        self.pair(&objects, &mut confident, is_in_view, |track, it| {
+            track.share_of(it) - PART_MATCH
         });
-        self.pair(&objects, &mut confident, NEW_MATCH, true, |track| track.id.is_none());
+        self.pair(
+            &objects,
+            &mut confident,
+            |it| it.id.is_none(),
+            |track, it| track.likeness(it) * it.confidence - NEW_MATCH,
+        );
         for track in &mut self.tracks {
             match track.object.map(|at| &objects[at]) {
                 Some(object) => {
                     track.motion.correct(object.bounds);
-                    (track.class, track.seen, track.missed) = (object.class, track.seen + 1, 0);
+                    (track.class, track.bounds) = (object.class, object.bounds);
+                    (track.seen, track.missed) = (track.seen + 1, 0);
                 }
                 None => track.missed += 1,
             }
         }
         self.tracks.retain(|track| track.missed <= track.id.map_or(0, |_| self.drop_frames));
         self.tracks.extend(confident.into_iter().map(|at| {
-            let (class, motion) = (objects[at].class, Motion::new(objects[at].bounds));
-            Track { id: None, class, motion, seen: 1, missed: 0, object: Some(at) }
+            let Object { class, bounds, .. } = objects[at];
+            Track {
+                id: None,
+                class,
+                bounds,
+                motion: Motion::new(bounds),
+                seen: 1,
+                missed: 0,
+                object: Some(at),
+            }
         }));
         self.drop_doubles();
 
@@ -127,25 +167,21 @@ impl Tracker {
         objects
     }
 
-    /// Gives some of the `free` objects to the tracks that have none and are `eligible`.
+    /// Gives some of the `free` objects to the tracks that have none and are `eligible`, where that has a gain.
     fn pair(
         &mut self,
         objects: &[Object],
         free: &mut Vec<usize>,
-        least: f32,
-        weighs_confidence: bool,
         eligible: impl Fn(&Track) -> bool,
+        gain: impl Fn(&Track, &Object) -> f32,
     ) {
         let mut tracks =
             Vec::from_iter(self.tracks.iter_mut().filter(|it| it.object.is_none() && eligible(it)));
-        let expected =
-            Vec::from_iter(tracks.iter().map(|track| (track.motion.bounds(), track.class)));
-        let gain = |track: usize, object: usize| {
-            let ((bounds, class), object) = (expected[track], &objects[free[object]]);
-            let weight = if weighs_confidence { object.confidence } else { 1.0 };
-            let preference = if class == object.class { 1.0 } else { OTHER_CLASS };
-            (iou(bounds, object.bounds) * weight * preference - least).max(0.0)
-        };
+        let pairs = tracks
+            .iter()
+            .flat_map(|track| free.iter().map(|&at| gain(track, &objects[at]).max(0.0)));
+        let gains = Vec::from_iter(pairs);
+        let gain = |track: usize, object: usize| gains[track * free.len() + object];
         for (track, object) in assign([tracks.len(), free.len()], gain) {
             tracks[track].object = (gain(track, object) > 0.0).then(|| free[object]);
         }

@@ -94,7 +94,7 @@ fn detect_keeps_the_boxes_that_a_caffe_ssd_does() -> Outcome {
 
 fn detect_ssds_build_with_no_nms_and_their_plans_say_how_to_read_them() -> Outcome {
     let mut caffe = ssd::caffe();
-    caffe.select_outputs(&["detection_out/boxes", "detection_out/scores"])?;
+    assert!(caffe.leave_out_nms()? && !planted::yolo().leave_out_nms()?);
     let folder = tempfile::tempdir()?;
     for (model, key, value) in [
         (caffe, "nvinfer.nms.overlap", "0.2"),

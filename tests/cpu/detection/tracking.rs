@@ -9,6 +9,7 @@ pub fn trials() -> Vec<Trial> {
     trials![
         tracks_cross_and_last_through_a_gap,
         tracks_take_weak_boxes_but_do_not_start_from_them,
+        tracks_last_while_only_a_leg_is_in_view,
         tracks_are_kept_for_each_source_apart,
     ]
 }
@@ -50,6 +51,19 @@ fn tracks_take_weak_boxes_but_do_not_start_from_them() -> Outcome {
     assert_eq!(ids(&mut tracker, &[at(2.0, 0.2), at(200.0, 0.2), at(400.0, 0.9)]), [1]);
     assert_eq!(ids(&mut tracker, &[at(200.0, 0.9), at(4.0, 0.9)]), [1]);
     assert_eq!(ids(&mut tracker, &[at(200.0, 0.9), at(6.0, 0.9)]), [2, 1]);
+    Ok(())
+}
+
+fn tracks_last_while_only_a_leg_is_in_view() -> Outcome {
+    let mut tracker = Tracker::new();
+    for bounds in [
+        [650., 70., 768., 380.],
+        [673., 79., 768., 378.],
+        [690., 250., 768., 372.],
+        [700., 290., 768., 369.],
+    ] {
+        assert_eq!(ids(&mut tracker, &[Object::new(0, 0.55, bounds)]), [1]);
+    }
     Ok(())
 }
 

@@ -88,12 +88,13 @@ impl Reader {
     }
 
     fn start(&mut self, plan: usize) -> Checked<()> {
+        self.warnings.clear();
         let pipeline = Pipeline::start(self.api, &self.plans[plan])?;
         self.is_live |= pipeline.is_live;
         self.pipeline = Some(pipeline);
         let first = self.pull(FIRST_FRAME)?.ok_or("it holds no video")?;
         let now = if self.is_live {
-            self.opened.elapsed().saturating_sub(first.time.unwrap_or_default())
+            self.opened.elapsed().max(self.end).saturating_sub(first.time.unwrap_or_default())
         } else {
             self.end
         };

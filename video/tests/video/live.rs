@@ -84,9 +84,12 @@ fn live_rtsp_resumes_after_a_restart_and_hides_its_password() -> Outcome {
     assert_colour(&before, [0.5; 2], RED);
 
     drop(camera);
-    let has = |words: &str| LOG.lock().unwrap().contains(&format!("127.0.0.1:{port}/1{words}"));
+    let has = |words: &str| {
+        let address = format!("127.0.0.1:{port}/1");
+        LOG.lock().unwrap().lines().any(|line| line.contains(&address) && line.contains(words))
+    };
     let gone = assert_error(Source::open(&url), &["connect"]);
-    while !has(": ") && !source.control().is_stopped() {
+    while !has("reconnecting") && !source.control().is_stopped() {
         thread::sleep(Duration::from_millis(10));
     }
     let _camera = Camera::start(port)?;

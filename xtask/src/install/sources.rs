@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 
 use crate::shell::{self, output, root, target_dir};
 
-pub const CRATES: [&str; 4] = ["nvinfer-sys", "nvinfer-model", "nvinfer", "nvinfer-cli"];
+pub const CRATES: [&str; 5] =
+    ["nvinfer-sys", "nvinfer-model", "nvinfer", "nvinfer-video", "nvinfer-cli"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub enum Source {
