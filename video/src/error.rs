@@ -4,7 +4,7 @@
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) const INSTALL: &str = "on Debian, Ubuntu and JetPack, `sudo apt install gstreamer1.0-libav \
-                                  gstreamer1.0-plugins-{base,good,bad,ugly}`";
+                                  gstreamer1.0-x gstreamer1.0-plugins-{base,good,bad,ugly}`";
 
 /// Why something failed. No message holds a URL's password.
 #[derive(Debug, thiserror::Error)]
