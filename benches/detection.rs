@@ -99,7 +99,9 @@ fn latency(trt: TensorRt, device: Device) -> Outcome {
     let (frame, mut overlay) = (copy(photo.as_frame(), Some(device))?, detector.overlay()?);
     detector.profile(&frame, |_, _| {})?;
     detector.profile(&frame, |name, time| {
-        name.starts_with('[').then(|| println!("    {name} {time:.0?}")).unwrap_or(())
+        if name.starts_with('[') {
+            println!("    {name} {time:.0?}");
+        }
     })?;
     let objects = detector.detect(&frame)?;
     overlay.set_format(PixelFormat::Nv12)?;
