@@ -31,16 +31,14 @@ impl Description {
         #[cfg(feature = "model")]
         let of_model = |model: &nvinfer_model::Model| {
             let operations = model.operations().map(|(_, operation)| operation.to_owned());
-            (model.properties(), Some(operations.collect()))
+            ((model.properties(), Some(operations.collect())), None)
         };
-        let mut prefix = None;
-        let (texts, operations): (BTreeMap<String, String>, _) = match &network.runs {
+        let ((texts, operations), prefix): ((BTreeMap<String, String>, _), _) = match &network.runs
+        {
             Runs::Engine(engine) => {
-                prefix = engine.0.ultralytics_json.as_deref();
-                let metadata = engine.metadata();
-                metadata
-                    .map(|it| (it.properties.clone(), it.operations.clone()))
-                    .unwrap_or_default()
+                let own =
+                    engine.metadata().map(|it| (it.properties.clone(), it.operations.clone()));
+                (own.unwrap_or_default(), engine.0.ultralytics_json.as_deref())
             }
             #[cfg(feature = "model")]
             Runs::Build(_, model) => of_model(model),
