@@ -9,6 +9,7 @@ use tract_onnx::tract_core::ops::element_wise::ElementWiseOp;
 use tract_onnx::tract_core::ops::logic::IfThenElse;
 use tract_onnx::tract_core::ops::math::{Div, Mul, Sub};
 use tract_onnx::tract_core::ops::scan::Scan;
+use tract_onnx::tract_core::optim::Optimizer;
 
 use super::exact;
 
@@ -44,6 +45,14 @@ pub(super) fn guard(graph: &mut TypedModel, is_rough: bool) -> TractResult<()> {
         }
     }
     Ok(())
+}
+
+/// tract's own simplifications, with constants folded before the last, which moves axes. That one fails
+/// on the reshapes that are left when a sum is merged into a convolution's bias.
+pub(super) fn simplify(graph: &mut TypedModel) -> TractResult<()> {
+    let mut optimizer = Optimizer::declutter();
+    optimizer.add_pass(optimizer.passes.len() - 1, Optimizer::prop_consts().passes.remove(0));
+    optimizer.optimize(graph)
 }
 
 fn input_at_risk(node: &TypedNode) -> Option<usize> {

@@ -74,6 +74,7 @@ impl Plan {
             }
             let mut graph = graph.into_typed()?;
             super::barrier::guard(&mut graph, is_rough)?;
+            super::barrier::simplify(&mut graph)?;
             Ok(Self(graph.into_optimized()?.into_runnable()?))
         })
     }
