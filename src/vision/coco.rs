@@ -132,7 +132,10 @@ impl Tally {
             let (mut best, mut right) = ([0.0_f64; 101], 0);
             for (count, is_right) in (1..).zip(found.iter().filter_map(|it| it.1[step])) {
                 right += usize::from(is_right);
-                let reached = &mut best[100 * right / self.labelled];
+                // pycocotools' recalls are multiples of 0.01 in floating point, so 0.7 misses the 70th.
+                let (recall, step) =
+                    (right as f64 / self.labelled as f64, 100 * right / self.labelled);
+                let reached = &mut best[step - usize::from(step as f64 * 0.01 > recall)];
                 *reached = reached.max(right as f64 / f64::from(count));
             }
             (0..100).rev().for_each(|recall| best[recall] = best[recall].max(best[recall + 1]));
@@ -192,8 +195,13 @@ impl CocoScore {
             Some(count) if (highest + 1..=highest + 2).contains(&count) => Some(places[1]),
             _ => None,
         };
+        let is_free = |&class: &usize| {
+            labels.is_empty()
+                || class < labels.len()
+                    && categories.iter().all(|it| labels.find(&it.name) != Some(class))
+        };
         let class = |(rank, it): (usize, &Category)| {
-            labels.find(&it.name).or(place.map(|place| place(rank, it)))
+            labels.find(&it.name).or_else(|| place.map(|place| place(rank, it)).filter(is_free))
         };
         let ids = categories.iter().enumerate().filter_map(|it| Some((class(it)?, it.1.id)));
         let matched = BTreeMap::from_iter(ids);

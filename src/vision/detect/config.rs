@@ -30,6 +30,8 @@ pub struct DetectorConfig {
     /// The number of keypoints, and of values for each.
     pub(super) points: Option<[usize; 2]>,
     pub(super) suppression: Option<Suppression>,
+    /// Whether Ultralytics exported it before 8.4.47, when RT-DETR gave a score for each class.
+    pub(super) is_older_export: bool,
     /// The width and the height for an input that has none.
     #[cfg_attr(not(feature = "model"), allow(dead_code))]
     size: Option<[usize; 2]>,
@@ -59,6 +61,9 @@ impl DetectorConfig {
             None => recognise::family(&file, recognise::inputs(&file)?.0)?,
         };
         let (labels, stated) = (file.labels(), file.pair("imgsz"));
+        let version = file.properties["version"].as_str().and_then(|text| {
+            text.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>()
+        });
         let usual = family.usual_side().map(|side| [side; 2]);
         Ok(DetectorConfig {
             ports: recognise::ports(&file, family, named)?,
@@ -69,6 +74,7 @@ impl DetectorConfig {
             points: file.pair("kpt_shape").or((family == Family::YoloPose).then_some([17, 3])),
             size: stated.map(|[height, width]| [width, height]).or(usual),
             suppression: file.suppression,
+            is_older_export: version.is_some_and(|version| version < vec![8, 4, 47]),
             labels,
             family,
         })

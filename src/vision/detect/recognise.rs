@@ -84,22 +84,34 @@ fn ultralytics(file: &Description, task: &str) -> Result<Family> {
         "classify" => return refuse("it is a classifier, by its metadata"),
         _ => return refuse(format!("its task is {task:?}, which needs a decoder of your own")),
     }
-    let said = ["head", "description"].map(|key| file.properties[key].as_str().unwrap_or_default());
-    let said = said.concat().to_lowercase().replace('-', "");
-    let shape = file.outputs.iter().find(|output| rank(output) == Some(3)).and_then(last_axes);
+    let [head, description] = ["head", "description"].map(|key| file.properties[key].as_str());
+    // The rest of a description is the path of the user's data.
+    let name = head.or(description.and_then(|text| text.split(" trained on").next()));
+    let name = name.unwrap_or_default().to_lowercase().replace('-', "");
+    let is_a_yolo = head.is_some() || name.contains("yolo");
+    let output = file.outputs.iter().find(|output| rank(output) == Some(3));
     // A row for each box is 6 wide, or has keypoints or a mask's coefficients after that.
     let points = file.pair("kpt_shape").map_or(0, |[count, values]| count * values);
     let more = if task == "segment" { 32 } else { points };
     let channels = 4 + file.labels().len() + more;
-    Ok(match shape {
-        _ if said.contains("rtdetr") || file.has_operation("GridSample") == Some(true) => {
+    let has_columns = output.and_then(TensorInfo::shape).is_some_and(|shape| {
+        shape[1].fixed() == Some(channels)
+            && shape[2].fixed().is_none_or(|it| it != 6 && it != channels)
+    });
+    Ok(match output.and_then(last_axes) {
+        _ if name.contains("rtdetr") => Family::UltralyticsRtDetr,
+        // RT-DETR's attention samples a grid, but so does an upsampler that some add to a YOLO.
+        _ if head.is_none() && !has_columns && file.has_operation("GridSample") == Some(true) => {
+            if is_a_yolo {
+                return ambiguous(file, &[Family::YoloEndToEnd, Family::UltralyticsRtDetr]);
+            }
             Family::UltralyticsRtDetr
         }
         _ if file.properties["end2end"] == true || file.properties["args"]["nms"] == true => {
             Family::YoloEndToEnd
         }
         Some([rows, width]) if width == 6 + more && rows != channels => {
-            if !said.contains("yolo") && file.has_operation("GridSample").is_none() {
+            if !is_a_yolo && file.has_operation("GridSample").is_none() {
                 return ambiguous(file, &[Family::YoloEndToEnd, Family::UltralyticsRtDetr]);
             }
             Family::YoloEndToEnd

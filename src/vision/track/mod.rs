@@ -8,7 +8,7 @@ use super::Object;
 use super::assign::assign;
 use super::detect::object::{area, iou, shared_area};
 
-/// The least IoU by which a weak box continues a track, and that times the confidence for a new track.
+/// The least IoU by which a weak box continues a track, and by which a confident one confirms a new track.
 const WEAK_MATCH: f32 = 0.5;
 const NEW_MATCH: f32 = 0.3;
 /// A box with this much of it in a track's last one is what is left in view of that, as of a person who
@@ -43,6 +43,8 @@ struct Track {
     /// Where it was last seen.
     bounds: [f32; 4],
     motion: Motion,
+    /// The frames since its first.
+    age: usize,
     /// The frames in which it was seen, and those since the last of them.
     seen: usize,
     missed: usize,
@@ -107,7 +109,7 @@ impl Tracker {
     ) -> Vec<Object> {
         for track in &mut self.tracks {
             track.motion.predict(track.missed == 0);
-            track.object = None;
+            (track.object, track.age) = (None, track.age + 1);
         }
         let (mut confident, mut weak): (Vec<usize>, _) =
             (0..objects.len()).partition(|&at| is_confident(&objects[at]));
@@ -127,7 +129,7 @@ impl Tracker {
             &objects,
             &mut confident,
             |it| it.id.is_none(),
-            |track, it| track.likeness(it) * it.confidence - NEW_MATCH,
+            |track, it| track.likeness(it) - NEW_MATCH,
         );
         for track in &mut self.tracks {
             match track.object.map(|at| &objects[at]) {
@@ -147,6 +149,7 @@ impl Tracker {
                 class,
                 bounds,
                 motion: Motion::new(bounds),
+                age: 0,
                 seen: 1,
                 missed: 0,
                 object: Some(at),
@@ -188,13 +191,15 @@ impl Tracker {
         free.retain(|&object| tracks.iter().all(|track| track.object != Some(object)));
     }
 
-    /// Where a lost track is in the place of one in view, the older of the two goes on.
+    /// Where a lost track is in the place of one that began later, the longer seen of the two goes on.
+    /// Two that were in view together are two objects, of which one is hidden.
     fn drop_doubles(&mut self) {
         let (lost, mut in_view): (Vec<Track>, Vec<Track>) =
             self.tracks.drain(..).partition(|track| track.missed > 0);
         for track in lost {
             let is_same = |it: &&mut Track| {
                 it.class == track.class
+                    && it.age < track.missed
                     && iou(it.motion.bounds(), track.motion.bounds()) > SAME_PLACE
             };
             match in_view.iter_mut().find(is_same) {

@@ -223,6 +223,9 @@ fn detrs() -> Vec<Case> {
             &[("task", "detect"), NAMES, ("head", "RTDETRDecoder")],
         )
     };
+    let mut two_classes = ultralytics(&[0.3, 0.6]);
+    two_classes.set_property("names", "['cat', 'dog']");
+    two_classes.set_property("version", "8.3.253");
     vec![
         case(
             "detr",
@@ -254,6 +257,12 @@ fn detrs() -> Vec<Case> {
             Family::UltralyticsRtDetr,
             ultralytics(&[0.3, 0.0, 0.6]),
             vec![at_box(2, 0.6)],
+        ),
+        case(
+            "older_rt_detr_of_two_classes",
+            Family::UltralyticsRtDetr,
+            two_classes,
+            vec![at_box(1, 0.6)],
         ),
     ]
 }

@@ -4,7 +4,7 @@ use nvinfer::model::Reference;
 use nvinfer::vision::{
     Detector, DetectorConfig, Family, Network, Object, PixelFormat, Preprocess, Preset,
 };
-use nvinfer::{Model, Plan, Tensor};
+use nvinfer::{DataType, GraphBuilder, Model, Plan, Tensor};
 use nvinfer_testkit::{Outcome, Trial, trial, trials};
 
 use crate::common::detection::planted::{self, FRAME, frame};
@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         detect_decodes_a_uff_ssd,
         detect_keeps_the_boxes_that_a_caffe_ssd_does,
         detect_ssds_build_with_no_nms_and_their_plans_say_how_to_read_them,
+        detect_tells_a_yolo_from_rt_detr,
         detect_never_guesses_a_family,
         detect_refuses_a_wrong_family,
         detect_sizes_a_dynamic_input_from_the_metadata,
@@ -106,6 +107,29 @@ fn detect_ssds_build_with_no_nms_and_their_plans_say_how_to_read_them() -> Outco
             Plan::open(folder.path().join("plan"))?.metadata().unwrap().properties()[key],
             value
         );
+    }
+    Ok(())
+}
+
+fn detect_tells_a_yolo_from_rt_detr() -> Outcome {
+    let mut model = planted::yolo();
+    model.set_property(
+        "description",
+        "Ultralytics YOLO11n model trained on /yolo-or-rt-detr/data.yaml",
+    );
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("images", DataType::F32, [1, 3, 64, 64]);
+    let grid = graph.constant("grid", Tensor::new([1, 7, 28, 2], vec![0.0_f32; 7 * 28 * 2])?);
+    let (y, shape) = (
+        graph.op("GridSample", [x, grid]),
+        graph.constant("shape", Tensor::vector(vec![1_i64, 7, 84])),
+    );
+    let y = graph.op("Reshape", [y, shape]);
+    graph.output("output0", y);
+    let mut sampling = graph.finish()?;
+    model.properties().iter().for_each(|(key, value)| sampling.set_property(key, value));
+    for model in [model, sampling] {
+        assert_eq!(DetectorConfig::read(&Network::reference(&model))?.family(), Family::Yolo);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use nvinfer::DataType::F32;
 use nvinfer::vision::{
-    AsFrame, Detector, DetectorConfig, Fit, Labels, Network, Object, Preprocess, Skeleton,
+    AsFrame, Detector, DetectorConfig, Family, Fit, Labels, Network, Object, Preprocess, Skeleton,
 };
 use nvinfer_testkit::{Outcome, Trial, trials};
 
@@ -14,6 +14,7 @@ use crate::common::{assert_error, corpus};
 pub fn trials() -> Vec<Trial> {
     trials![
         detect_filters_by_class_and_threshold,
+        detect_keeps_the_best_of_boxes_that_grow,
         detect_prints_what_it_read,
         detect_takes_a_decoder,
         detect_reads_a_topology,
@@ -41,6 +42,19 @@ fn detect_filters_by_class_and_threshold() -> Outcome {
     assert_error(detector.set_classes(Some(&[3])), &["no class 3"]);
     assert_error(detector.set_max_objects(0), &["max_objects"]);
     assert_eq!(detector.detect(frame())?.len(), 1);
+    Ok(())
+}
+
+fn detect_keeps_the_best_of_boxes_that_grow() -> Outcome {
+    let outputs = [
+        ("scores", rows([2, 2], 0.0, &[(0, &[0.4, 0.6]), (1, &[0.1, 0.9])])),
+        ("boxes", rows([2, 4], 0.0, &[(0, &[0.0, 0.0, 0.4, 0.4]), (1, &[0.7, 0.7, 0.9, 0.9])])),
+    ];
+    let network = Network::reference(&planting("input_0", &outputs, &[]));
+    let config = DetectorConfig::read_as(&network, Some(Family::JetsonSsd), &[])?;
+    let mut detector = Detector::with_config(network, config)?;
+    detector.set_max_objects(1)?;
+    assert_eq!(Vec::from_iter(detector.detect(frame())?.iter().map(|it| it.confidence)), [0.9]);
     Ok(())
 }
 

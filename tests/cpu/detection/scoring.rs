@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::common::assert_error;
 
 pub fn trials() -> Vec<Trial> {
-    trials![coco_score_follows_cocos_rules]
+    trials![coco_score_follows_cocos_rules, coco_score_prefers_names_and_has_pycocotools_recalls]
 }
 
 fn coco_score_follows_cocos_rules() -> Outcome {
@@ -46,5 +46,26 @@ fn coco_score_follows_cocos_rules() -> Outcome {
         assert!(score.keypoints().is_none());
     }
     assert_error(CocoScore::open(&file, &Labels::default(), Some(9)), &["labels", "no class"]);
+    Ok(())
+}
+
+fn coco_score_prefers_names_and_has_pycocotools_recalls() -> Outcome {
+    let label = |at: u32| json!({"image_id": 7, "category_id": 3, "bbox": [20 * at, 0, 10, 10]});
+    let categories =
+        (0..).zip(["a", "b", "c", "dog", "emu"]).map(|(id, name)| json!({"id": id, "name": name}));
+    let labels = json!({
+        "images": [{"id": 7, "file_name": "a.jpg"}],
+        "categories": Vec::from_iter(categories),
+        "annotations": Vec::from_iter((0..10).map(label)),
+    });
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, labels.to_string())?;
+    let mut score =
+        CocoScore::open(&file, &["a", "b", "c", "x", "dog"].into_iter().collect(), None)?;
+    let dog = |at: u8| {
+        Object::new(4, 0.9, [20.0 * f32::from(at), 0.0, 20.0 * f32::from(at) + 10.0, 10.0])
+    };
+    score.add("a.jpg", &Vec::from_iter((0..7).map(dog)));
+    assert!((score.boxes().unwrap().mean - 70.0 / 101.0).abs() < 1e-9);
     Ok(())
 }

@@ -51,6 +51,9 @@ fn tracks_take_weak_boxes_but_do_not_start_from_them() -> Outcome {
     assert_eq!(ids(&mut tracker, &[at(2.0, 0.2), at(200.0, 0.2), at(400.0, 0.9)]), [1]);
     assert_eq!(ids(&mut tracker, &[at(200.0, 0.9), at(4.0, 0.9)]), [1]);
     assert_eq!(ids(&mut tracker, &[at(200.0, 0.9), at(6.0, 0.9)]), [2, 1]);
+    // Any box that passes the user's threshold can start one.
+    tracker.update(vec![at(600.0, 0.26)], |_| true);
+    assert_eq!(tracker.update(vec![at(602.0, 0.26)], |_| true)[0].track, Some(3));
     Ok(())
 }
 

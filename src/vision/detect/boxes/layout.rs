@@ -203,8 +203,11 @@ fn detr(base: Layout, config: &DetectorConfig, axes: &[&[usize]]) -> Option<Layo
         // Older exports have a score for each class, in place of the best and its number.
         (Family::UltralyticsRtDetr, &[&[anchors, width @ (5..)]]) => {
             let table = View::rows(0, width);
-            let (classes, labels) =
-                if width == 6 { (1, Some(table.from(5))) } else { (width - 4, None) };
+            let (classes, labels) = if width == 6 && !config.is_older_export {
+                (1, Some(table.from(5)))
+            } else {
+                (width - 4, None)
+            };
             Some(Layout { anchors, boxes: table, scores: table.from(4), classes, labels, ..base })
         }
         (Family::UltralyticsRtDetr, _) => None,

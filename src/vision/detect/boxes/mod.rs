@@ -38,6 +38,8 @@ impl Merging {
 const HEADER: usize = 2;
 /// The words of a row before its keypoints: four sides, the score and the class.
 const ROW: usize = 6;
+/// The fewest rows of an answer whose boxes grow.
+const GROWING_ROOM: usize = 1000;
 
 /// Its answer is the header, room for `limit` rows, and then for as many masks.
 pub(super) struct Boxes {
@@ -46,6 +48,8 @@ pub(super) struct Boxes {
     size: [usize; 2],
     stated_classes: Option<usize>,
     options: Options,
+    /// The most objects to give, where `options` makes room for more.
+    most: usize,
     kernels: Option<gpu::Kernels>,
 }
 
@@ -57,12 +61,13 @@ impl Boxes {
         let kernels = pipeline
             .device()
             .map(|device| gpu::Kernels::new(device, &layout, pipeline.max_batch_size()));
-        let options = config.defaults().into();
+        let options = Options::from(config.defaults());
         Ok(Boxes {
             kernels: kernels.transpose()?,
             layout,
             size,
             stated_classes: config.classes,
+            most: options.limit,
             options,
         })
     }
@@ -115,11 +120,14 @@ impl Task for Boxes {
 
 impl Decoding for Boxes {
     fn configure(&mut self, options: &Options) -> Result<()> {
+        // Boxes that grow are found in the tensor's order, so the best may come last.
+        let (most, room) = (options.limit, if options.merging.grows() { GROWING_ROOM } else { 0 });
+        let options = &Options { limit: most.max(room), ..options.clone() };
         if i32::try_from(size_of::<u32>() * self.answer_words(options.limit)).is_err() {
             return invalid("max_objects", format!("{} such masks take over 2 GiB", options.limit));
         }
         self.kernels.as_mut().map_or(Ok(()), |kernels| kernels.configure(options))?;
-        self.options = options.clone();
+        (self.options, self.most) = (options.clone(), most);
         Ok(())
     }
 
@@ -150,6 +158,11 @@ impl Decoding for Boxes {
             }
             Some(object)
         };
-        Ok(rows.enumerate().filter_map(object).collect())
+        let mut objects = Vec::from_iter(rows.enumerate().filter_map(object));
+        if objects.len() > self.most {
+            objects.sort_by(|a, b| b.confidence.total_cmp(&a.confidence));
+            objects.truncate(self.most);
+        }
+        Ok(objects)
     }
 }
