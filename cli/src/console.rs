@@ -94,7 +94,17 @@ fn is_quiet() -> bool {
 
 /// Prints a line on standard error, with no URL's password.
 pub fn diagnostic(line: fmt::Arguments) {
-    let line = nvinfer_video::hide_passwords(&line.to_string());
+    let mut line = line.to_string();
+    // Only the arguments tell where a URL ends that has a space in it, or begins that lacks a slash.
+    for word in std::env::args_os().map(|word| word.to_string_lossy().into_owned()) {
+        let rest = word.split_once(":/").map_or("", |(_, rest)| rest.trim_start_matches('/'));
+        if let Some((login, _)) =
+            rest.rsplit_once('@').filter(|(login, _)| login.contains(':') && !login.contains('='))
+        {
+            line = line.replace(&format!("{login}@"), "***@");
+        }
+    }
+    let line = nvinfer_video::hide_passwords(&line);
     // There is nowhere to report that this failed.
     let _ = BARS.suspend(|| writeln!(io::stderr(), "{line}"));
 }

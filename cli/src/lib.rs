@@ -72,7 +72,7 @@ fn run<T: Parser>(words: Vec<OsString>, work: impl FnOnce(T) -> Result<()>) -> E
     let matches = all_flags::<T>().try_get_matches_from(&words);
     let parsed =
         matches.and_then(|it| Ok((Messages::from_arg_matches(&it)?, T::from_arg_matches(&it)?)));
-    let has_url = || words.iter().any(|word| word.to_string_lossy().contains("://"));
+    let has_url = || words.iter().any(|word| word.to_string_lossy().contains(":/"));
     let (Messages { verbose, quiet }, flags) = match parsed {
         Ok(parsed) => parsed,
         // clap would repeat a misplaced URL with its password.

@@ -37,13 +37,14 @@ fn split_scheme(text: &[u8]) -> Option<(String, &[u8])> {
 }
 
 /// The user and password of a URL after its scheme, and the rest. People paste passwords with `@` or
-/// `/` in them, so only a host with a plain port, or none, ends at the first `/`.
+/// `/` in them, so what is no host and port before the first `/` goes on to the first part with an `@`.
 fn split_login(rest: &str) -> (Option<&str>, &str) {
-    let authority = rest.split('/').next().unwrap_or_default();
+    let end = |from: usize| rest[from..].find(['/', '?']).map_or(rest.len(), |at| from + at);
+    let authority = &rest[..end(0)];
     let port = authority.rsplit_once(':').map_or("", |(_, port)| port.trim_end_matches(']'));
     let is_only_a_host = !authority.contains('@') && port.bytes().all(|byte| byte.is_ascii_digit());
-    match rest.rsplit_once('@') {
-        Some((login, rest)) if !is_only_a_host => (Some(login), rest),
+    match rest.find('@').and_then(|first| rest[..end(first)].rfind('@')) {
+        Some(at) if !is_only_a_host => (Some(&rest[..at]), &rest[at + 1..]),
         _ => (None, rest),
     }
 }
@@ -97,6 +98,7 @@ pub(crate) fn shown(address: &OsStr) -> String {
     match split_scheme(address.as_bytes()) {
         Some((scheme, _)) if scheme == "gst" => "the pipeline".to_owned(),
         Some((scheme, _)) if scheme != "file" => hide_in_url(&text),
+        None if text.to_lowercase().starts_with("rtsp:") => "rtsp:***".to_owned(),
         _ => text.into_owned(),
     }
 }
@@ -104,6 +106,8 @@ pub(crate) fn shown(address: &OsStr) -> String {
 fn hide_in_url(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
     let (login, rest) = match rest.rsplit_once('@') {
+        // The `@` may be in a password that is a parameter.
+        Some((before, _)) if before.contains('=') => return format!("{scheme}://***"),
         Some((login, rest)) if !login.is_empty() => ("***@", rest),
         _ => ("", rest),
     };
@@ -136,7 +140,9 @@ mod tests {
             ("rtsp://camera/1", "rtsp://camera/1", None),
             ("RTSP://camera:554/a@b", "rtsp://camera:554/a@b", None),
             ("rtsp://ann:s%40cret@camera:554/1", "rtsp://camera:554/1", Some(["ann", "s@cret"])),
-            ("rtsp://ann:s@c/r:t@[::1]/1", "rtsp://[::1]/1", Some(["ann", "s@c/r:t"])),
+            ("rtsp://ann:s@c:t@[::1]/1", "rtsp://[::1]/1", Some(["ann", "s@c:t"])),
+            ("rtsp://ann:s@camera/1?u=me@other", "rtsp://camera/1?u=me@other", Some(["ann", "s"])),
+            ("rtsp://ann:s?t@camera?u=me@other", "rtsp://camera?u=me@other", Some(["ann", "s?t"])),
             ("rtsp://ann:se/cret@camera", "rtsp://camera", Some(["ann", "se/cret"])),
         ] {
             let expected =
@@ -152,6 +158,8 @@ mod tests {
             "rtsp://ann:12/secret@camera/1",
             "rtsp://ann:a secret@camera/1",
             "rtsp://camera/user=ann_password=secret_channel=1",
+            "rtsp://camera/1?password=a@secret",
+            "rtsp:/ann:secret@camera/1",
             "http://camera/video?pwd=secret",
             "gst://rtspsrc user-pw=secret",
         ] {

@@ -21,6 +21,8 @@ pub enum Error {
     #[error("cannot read {name}: {reason}")]
     #[non_exhaustive]
     Read {
+        /// Its place among the sources, from 0.
+        index: usize,
         /// Its address.
         name: String,
         /// What is wrong.

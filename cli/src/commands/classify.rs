@@ -29,7 +29,7 @@ pub struct Classify {
 impl Classify {
     /// Does it.
     pub fn run(self) -> Result<()> {
-        let job = self.media.open()?;
+        let job = self.media.open(self.network.files())?;
         let (subject, preprocess, labels) =
             self.network.open_or_demo(Preset::JetsonCaffe, |weights, size| {
                 let mut model = zoo::resnet18(weights)?;

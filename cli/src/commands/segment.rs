@@ -47,7 +47,7 @@ pub struct Segment {
 impl Segment {
     /// Does it.
     pub fn run(mut self) -> Result<()> {
-        let job = self.media.open()?;
+        let job = self.media.open(self.network.files().chain(&self.colors))?;
         if !job.output.takes_pictures() {
             self.visualize.clear();
         } else if !job.output.takes_files() {

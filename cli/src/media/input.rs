@@ -1,23 +1,27 @@
 //! Where frames come from.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{iter, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nvinfer::vision::{AsFrame, ColourSpace, Frame, Image, PixelFormat};
 use nvinfer_video::{Control, Source, VideoFrame};
 use rayon::prelude::*;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::demo_file;
 use super::output::{Output, OutputFlags};
 use super::video::VideoInput;
+use super::{demo_file, signals};
 use crate::args::Flags;
-use crate::failure::{INTERRUPTED, usage};
+use crate::failure::usage;
 
 #[derive(clap::Args)]
 pub struct Media {
@@ -73,6 +77,8 @@ type Items<T> = Box<dyn Iterator<Item = T> + Send>;
 pub struct Inputs {
     /// One for each source.
     pub paths: Vec<PathBuf>,
+    /// The other files that are read.
+    pub others: Vec<PathBuf>,
     pub count: Option<u64>,
     pub is_live: bool,
     /// A video's.
@@ -83,6 +89,7 @@ pub struct Inputs {
 pub struct Job {
     items: Items<Result<Item>>,
     inputs: Inputs,
+    interrupted: Arc<AtomicBool>,
     pub output: Output,
 }
 
@@ -92,11 +99,12 @@ pub fn is_dash(path: &Path) -> bool {
 
 /// The path of a `file://` address. Any other is left as it is.
 pub fn without_scheme(address: &Path) -> PathBuf {
-    address
-        .to_str()
-        .and_then(|text| text.strip_prefix("file://"))
-        .map_or(address, Path::new)
-        .to_owned()
+    match address.as_os_str().as_bytes().split_at_checked("file://".len()) {
+        Some((scheme, path)) if scheme.eq_ignore_ascii_case(b"file://") => {
+            OsStr::from_bytes(path).into()
+        }
+        _ => address.to_owned(),
+    }
 }
 
 /// Whether it is a folder, or is named or begins as a picture does.
@@ -107,9 +115,13 @@ fn holds_pictures(path: &Path) -> bool {
         image::guess_format(&start).ok()
     };
     let is_url = path.to_string_lossy().contains("://");
+    let is_motion_jpeg =
+        |end: &OsStr| ["mjpeg", "mjpg"].iter().any(|it| end.eq_ignore_ascii_case(it));
     path.is_dir()
         || !is_url && image::ImageFormat::from_path(path).is_ok()
-        || path.is_file() && begins_as_one().is_some()
+        || path.is_file()
+            && !path.extension().is_some_and(is_motion_jpeg)
+            && begins_as_one().is_some()
 }
 
 impl Media {
@@ -117,14 +129,16 @@ impl Media {
         self.input.is_some()
     }
 
-    /// Opens the input, by default the demo's cat, and checks the output.
-    pub fn open(&self) -> Result<Job> {
+    /// Opens the input, by default the demo's cat, and checks that no output replaces it or one of
+    /// the `others` that are read.
+    pub fn open<'a>(&self, others: impl Iterator<Item = &'a PathBuf>) -> Result<Job> {
         let input = self
             .input
             .as_deref()
             .map_or_else(|| demo_file("chelsea.png"), |it| Ok(without_scheme(it)))?;
         let size = self.input_width.zip(self.input_height).map(<[u16; 2]>::from);
-        let mut inputs = Inputs::default();
+        let mut inputs = Inputs { others: others.cloned().collect(), ..Inputs::default() };
+        let interrupted = Arc::new(AtomicBool::new(false));
         inputs.paths.extend(
             [input.clone()]
                 .into_iter()
@@ -137,7 +151,9 @@ impl Media {
             self.video.refuse("raw frames")?;
             let size = size.context("raw frames need --input-width and --input-height")?;
             let format = self.input_format.unwrap_or(PixelFormat::Rgb);
-            raw(size.map(usize::from), format, self.input_colours.unwrap_or_default())?
+            let frames =
+                raw(size.map(usize::from), format, self.input_colours.unwrap_or_default())?;
+            until(interrupted.clone(), frames)
         } else if holds_pictures(&input) {
             self.video.refuse("pictures")?;
             if size.is_some() {
@@ -150,6 +166,7 @@ impl Media {
             let paths = if found.is_dir() { self.list(&input)? } else { vec![input.clone()] };
             ensure!(!paths.is_empty(), "there are no pictures in {}", input.display());
             inputs.count = Some(paths.len() as u64);
+            inputs.others.extend_from_slice(&paths);
             pictures(paths)
         } else {
             let source = Source::open_all(&inputs.paths, &self.video.options(size))?;
@@ -159,10 +176,12 @@ impl Media {
         };
         let most = self.frames.map(|most| most.get() as u64);
         inputs.count = inputs.count.into_iter().chain(most).min();
-        let output = Output::new(&self.output, self.video.input_save.as_deref(), inputs.clone())?;
+        let recording = self.video.input_save.as_deref().map(without_scheme);
+        let output = Output::new(&self.output, recording.as_deref(), inputs.clone())?;
         Ok(Job {
             items: Box::new(items.take(self.frames.map_or(usize::MAX, Into::into))),
             inputs,
+            interrupted,
             output,
         })
     }
@@ -202,20 +221,11 @@ impl Job {
     /// and left out. Ctrl-C ends the frames, and a second one the program.
     pub fn run(
         self,
-        work: impl FnOnce(std::iter::Peekable<Items<Item>>, &mut Output) -> Result<()>,
+        work: impl FnOnce(iter::Peekable<Items<Item>>, &mut Output) -> Result<()>,
     ) -> Result<()> {
-        let Job { items, inputs, mut output } = self;
-        let interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_shutdown(
-                signal,
-                INTERRUPTED.into(),
-                interrupted.clone(),
-            )?;
-            for flag in inputs.control.iter().map(Control::stop_flag).chain([interrupted.clone()]) {
-                signal_hook::flag::register(signal, flag)?;
-            }
-        }
+        let Job { items, inputs, interrupted, mut output } = self;
+        let stop = inputs.control.iter().map(Control::stop_flag);
+        signals::catch(&Vec::from_iter(iter::once(interrupted.clone()).chain(stop)))?;
         let (progress, stop) = (output.start(), interrupted.clone());
         let items = items.take_while(move |_| !stop.load(Ordering::Relaxed));
         let good: Items<Item> =
@@ -223,6 +233,20 @@ impl Job {
         let result = work(good.peekable(), &mut output);
         output.finish(result, interrupted.load(Ordering::Relaxed))
     }
+}
+
+/// Ends `items` once `stop` is set, even while they wait for a pipe. Their thread is then left waiting.
+fn until(stop: Arc<AtomicBool>, mut items: Items<Result<Item>>) -> Items<Result<Item>> {
+    let (sender, receiver) = mpsc::sync_channel(0);
+    thread::spawn(move || items.try_for_each(|item| sender.send(item).ok()));
+    Box::new(iter::from_fn(move || {
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(50)) {
+                Err(RecvTimeoutError::Timeout) if !stop.load(Ordering::Relaxed) => {}
+                item => return item.ok(),
+            }
+        }
+    }))
 }
 
 /// Decodes as many at a time as there are cores.

@@ -1,9 +1,11 @@
 //! What `classify`, `segment` and `detect` share: their frames, their results and their network.
 
 mod input;
+mod json;
 mod network;
 mod output;
 mod pictures;
+mod signals;
 mod video;
 
 use std::ffi::OsString;

@@ -82,6 +82,13 @@ impl NetworkFlags {
         self.model.is_some()
     }
 
+    /// The files that these flags name.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.model, &self.prototxt, &self.labels, &self.calibration, &self.preprocess.mean_file]
+            .into_iter()
+            .flatten()
+    }
+
     /// Those of `--labels`. COCO's classes are numbered `by_id`, or from 0 with no gaps.
     pub fn labels(&self, by_id: bool) -> Result<Option<Labels>> {
         Ok(match &self.labels {

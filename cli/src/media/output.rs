@@ -1,7 +1,5 @@
 //! Where pictures, JSON lines and progress go.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -14,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::Item;
 use super::input::{Inputs, is_dash, without_scheme};
+use super::json::JsonLines;
 use super::pictures::{Pictures, check_apart};
 use super::video::VideoOutput;
 use crate::args::Flags;
@@ -74,9 +73,7 @@ pub struct Output {
     pictures: Vec<Pictures>,
     /// For the frames as they came.
     recording: Option<Pictures>,
-    json_path: Option<PathBuf>,
-    /// Opened for the first line, so that a run that fails early leaves an old file alone.
-    json: Option<Box<dyn Write>>,
+    json: Option<JsonLines>,
     /// Whether standard output is taken by frames or JSON.
     pub stdout_is_taken: bool,
     /// Whether each frame gets a line there.
@@ -91,7 +88,8 @@ impl Output {
         let wants_window =
             inputs.is_live && flags.json.is_none() && !flags.headless && Sink::has_display();
         let path = flags.path().or(wants_window.then(|| "display://0".into()));
-        let (json, saved) = (flags.json.as_deref(), flags.output_save.as_deref());
+        let saved = flags.output_save.as_deref().map(without_scheme);
+        let (json, saved) = (flags.json.as_deref(), saved.as_deref());
         let dashes =
             [path.as_deref(), json].into_iter().flatten().filter(|path| is_dash(path)).count();
         ensure!(dashes < 2, "frames and JSON cannot both go to standard output");
@@ -115,8 +113,7 @@ impl Output {
         Ok(Output {
             pictures: main.into_iter().chain(saved.map(video)).collect::<Result<_>>()?,
             recording: recording.map(video).transpose()?,
-            json_path: json.map(Path::to_owned),
-            json: None,
+            json: json.map(|path| JsonLines::new(path, is_video && !inputs.is_live)),
             stdout_is_taken: dashes > 0,
             lists_frames: dashes == 0 && (!is_video || written.is_empty()),
             progress: Progress {
@@ -187,15 +184,9 @@ impl Output {
         if self.lists_frames {
             say!("{name}: {summary}")?;
         }
-        if let Some(path) = &self.json_path {
-            let failed = || format!("cannot write {}", path.display());
-            let json = match &mut self.json {
-                Some(json) => json,
-                none if is_dash(path) => none.insert(Box::new(io::stdout())),
-                none => none.insert(Box::new(File::create(path).with_context(failed)?)),
-            };
+        if let Some(json) = &mut self.json {
             (record["format"], record[key]) = (1.into(), found());
-            json.write_all(format!("{record}\n").as_bytes()).with_context(failed)?;
+            json.write(&record)?;
         }
         self.done = (if self.done.1 == 0 { Instant::now() } else { self.done.0 }, self.done.1 + 1);
         if let Some(dropped @ 1..) = self.dropped() {
@@ -211,7 +202,7 @@ impl Output {
 
     /// Closes the files after a run that gave `result`. It fails if any frame was skipped, so that
     /// scripts notice.
-    pub fn finish(mut self, result: Result<()>, is_interrupted: bool) -> Result<()> {
+    pub fn finish(self, result: Result<()>, is_interrupted: bool) -> Result<()> {
         let (dropped, (first, count)) = (self.dropped(), self.done);
         self.progress.bar.finish_and_clear();
         let mut failures = std::mem::take(&mut *self.progress.failures());
@@ -224,16 +215,15 @@ impl Output {
 
         // A file can be read again, but what a camera gave is lost with its recording.
         let is_kept = result.is_ok() || self.inputs.is_live || is_dash(&self.inputs.paths[0]);
-        let closed = Vec::from_iter(
-            self.pictures.into_iter().chain(self.recording).map(|it| it.finish(is_kept)),
-        );
-        let is_partial = !is_kept && self.inputs.control.is_some() && self.json.take().is_some();
-        if let Some(path) = self
-            .json_path
-            .filter(|path| is_partial && !is_dash(path) && path.is_file() && !path.is_symlink())
-        {
-            fs::remove_file(path)?;
-        }
+        let has_failed = |source: usize| {
+            failures.iter().any(|error| {
+                matches!(error.downcast_ref(), Some(&nvinfer_video::Error::Read { index, .. }) if index == source)
+            })
+        };
+        let videos = self.pictures.into_iter().chain(self.recording);
+        let mut closed =
+            Vec::from_iter(videos.map(|it| it.finish(|at| is_kept && !has_failed(at))));
+        closed.extend(self.json.map(|json| json.finish(!is_kept)));
         result.and(closed.into_iter().collect::<Result<()>>())?;
 
         if count > 1 {

@@ -27,7 +27,11 @@ pub enum Pictures {
 
 /// Fails if writing `path` would lose an input.
 pub fn check_apart(path: &Path, inputs: &Inputs) -> Result<()> {
-    let is_input = inputs.paths.iter().any(|input| !is_dash(input) && same_file(input, path));
+    let is_input = inputs
+        .paths
+        .iter()
+        .chain(&inputs.others)
+        .any(|input| !is_dash(input) && same_file(input, path));
     ensure!(!is_input, "{} would overwrite the input", path.display());
     Ok(())
 }
@@ -129,14 +133,13 @@ impl Pictures {
         }
     }
 
-    /// Finishes each video, or unless it is to be `kept` removes it.
-    pub fn finish(self, kept: bool) -> Result<()> {
+    /// Finishes the video of each source that `is_kept`, and removes the others.
+    pub fn finish(self, is_kept: impl Fn(usize) -> bool) -> Result<()> {
         let Pictures::Video(sinks) = self else { return Ok(()) };
-        let mut sinks = sinks.into_iter().map(|(sink, _)| sink);
-        if kept {
-            return Ok(sinks.try_for_each(Sink::finish)?);
+        let mut result = Ok(());
+        for (source, (sink, _)) in sinks.into_iter().enumerate() {
+            if is_kept(source) { result = result.and(sink.finish()) } else { sink.discard() }
         }
-        sinks.for_each(Sink::discard);
-        Ok(())
+        Ok(result?)
     }
 }

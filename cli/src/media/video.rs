@@ -23,7 +23,7 @@ pub struct VideoInput {
     /// The codec of an RTP stream, or the one that a camera is asked for
     #[arg(long, value_parser = one_of(Codec::NAMED))]
     input_codec: Option<Codec>,
-    /// What decodes [default: a Jetson's hardware, where it can]
+    /// What decodes; v4l2, the default, is a Jetson's hardware if it can, and else the CPU
     #[arg(long, value_parser = one_of(ENGINES))]
     input_decoder: Option<bool>,
     /// Turn or mirror each frame
@@ -46,7 +46,7 @@ pub struct VideoOutput {
     /// The codec [default: h264; for .webm, vp8]
     #[arg(long, value_parser = one_of(Codec::NAMED))]
     output_codec: Option<Codec>,
-    /// What encodes [default: a Jetson's hardware, where it can]
+    /// What encodes; v4l2, the default, is a Jetson's hardware if it can, and else the CPU
     #[arg(long, value_parser = one_of(ENGINES))]
     output_encoder: Option<bool>,
     /// Bits a second [default: 4000000]

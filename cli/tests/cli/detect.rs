@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use nvinfer::vision::{AsFrame, Image, PixelFormat};
@@ -24,6 +24,9 @@ pub fn tests() -> Vec<Trial> {
         detect_classify_and_segment_take_several_videos,
         detect_refuses_a_damaged_video,
         detect_leaves_a_file_that_plays_after_ctrl_c,
+        detect_leaves_a_file_that_plays_when_a_pipe_stalls,
+        detect_keeps_old_files_when_a_source_fails,
+        detect_keeps_a_recording_when_the_disk_is_full,
         detect_needs_gstreamer_only_for_video,
     ]
 }
@@ -143,6 +146,11 @@ fn detect_refuses_bad_flags() -> Outcome {
         ("a.png --network ssd-mobilenet-v2", 1, "no model is downloaded"),
         ("a.png out.png --model yolo.onnx --classes bird", 1, "no label is \"bird\""),
         ("a.png a.png --model yolo.onnx", 1, "overwrite the input"),
+        ("a.png FILE://a.png --model yolo.onnx", 1, "overwrite the input"),
+        ("a.png --model yolo.onnx --json yolo.onnx", 1, "overwrite the input"),
+        (". --model yolo.onnx --json a.png", 1, "overwrite the input"),
+        ("a.png --model yolo.onnx --score rows.onnx --json rows.onnx", 1, "overwrite the input"),
+        ("a.png o.png rtsp:/ann:secret@camera/1 --model yolo.onnx", 2, "rtsp:/***@camera/1"),
         ("a.png o.png --model yolo.onnx --json o.png", 2, "two outputs"),
         ("a.png --model yolo.onnx --input-loop 1", 2, "--input-loop does not apply to pictures"),
         ("a.png o.png --model yolo.onnx --bitrate 5000", 2, "--bitrate does not apply"),
@@ -250,6 +258,8 @@ fn detect_refuses_a_damaged_video() -> Outcome {
         ("empty.mp4 out.mp4", "empty.mp4: it is empty"),
         ("yolo.onnx out.mp4", "cannot read yolo.onnx"),
         ("a.mp4 ./a.mp4", "overwrite the input"),
+        ("a.mp4 --output-save file://a.mp4", "overwrite the input"),
+        ("a.mp4 --input-save file://a.mp4", "overwrite the input"),
         ("a.mp4 out.png", "need a folder or a video"),
     ] {
         folder.refuses(
@@ -288,6 +298,73 @@ fn detect_leaves_a_file_that_plays_after_ctrl_c() -> Outcome {
             (status == 0, count)
         );
     }
+    Ok(())
+}
+
+fn detect_leaves_a_file_that_plays_when_a_pipe_stalls() -> Outcome {
+    let folder = workshop()?;
+    video(&folder, "a.mkv", 30)?;
+    let raw = ("- --input-width 160 --input-height 80", vec![0; 3 * 160 * 80 * 3]);
+    let mut encoded = ("/dev/stdin", fs::read(folder.path("a.mkv"))?);
+    encoded.1.truncate(encoded.1.len() - 100);
+    for ((input, bytes), signal) in [(raw, "HUP"), (encoded, "TERM")] {
+        let mut command = folder
+            .command(&format!("detect {input} out.mp4 --model yolo.onnx --reference --json -"));
+        let mut trt =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut pipe = trt.stdin.take().unwrap();
+        pipe.write_all(&bytes)?;
+        let mut records = BufReader::new(trt.stdout.take().unwrap()).lines();
+        assert!(records.nth(2).is_some());
+        // Under `nohup`, the first signal is rightly ignored.
+        let kill = format!(
+            "kill -{signal} {0}; [ {signal} = TERM ] || grep -q 'SigIgn.*[02468ace]$' /proc/{0}/status || kill {0}",
+            trt.id()
+        );
+        Command::new("sh").args(["-c", &kill]).status()?;
+        let count = 3 + records.count();
+        assert_eq!((trt.wait()?.code(), frames_in(&folder, "out.mp4")?), (Some(130), count));
+    }
+    Ok(())
+}
+
+fn detect_keeps_old_files_when_a_source_fails() -> Outcome {
+    let folder = workshop()?;
+    video(&folder, "a.mp4", 5)?;
+    ["o.jsonl", "out-1.mp4"].iter().try_for_each(|name| fs::write(folder.path(name), "old"))?;
+    let failing = "gst://videotestsrc ! identity error-after=8 sleep-time=50000";
+    let trt =
+        |flags: &str| folder.command(&format!("detect --model yolo.onnx --reference {flags}"));
+    Ran::of(trt("--json o.jsonl").arg(failing)).fails(1, &["the pipeline"]);
+    let both = Ran::of(trt("a.mp4 out.mp4 --source").arg(failing));
+    assert!(both.status == Some(1) && both.stderr.contains("1 of 2 sources"), "{both:?}");
+    assert_eq!(
+        ["o.jsonl", "out-1.mp4"].map(|name| fs::read(folder.path(name)).unwrap()),
+        [b"old"; 2]
+    );
+    assert_eq!(frames_in(&folder, "out-0.mp4")?, 5);
+    Ran::of(&mut trt("a.mp4 --json o.jsonl")).notes(&["5 frames"]);
+    assert_eq!(lines(&fs::read_to_string(folder.path("o.jsonl"))?).len(), 5);
+    Ok(())
+}
+
+fn detect_keeps_a_recording_when_the_disk_is_full() -> Outcome {
+    let folder = workshop()?;
+    folder.unless_emulated()?;
+    video(&folder, "out.mkv", 5)?;
+    let trt = folder.command(
+        "detect test://snow out.mkv --width 160 --height 80 --model yolo.onnx --reference",
+    );
+    let mut limited = Command::new("sh");
+    limited
+        .args(["-c", "trap '' XFSZ; ulimit -f 200; exec \"$@\"", "sh"])
+        .current_dir(folder.path(""));
+    Ran::of(limited.arg(trt.get_program()).args(trt.get_args()))
+        .fails(1, &["cannot write out.mkv"]);
+    let is_the_draft =
+        |it: &fs::DirEntry| it.file_name().to_string_lossy().starts_with(".nvinfer-");
+    let draft = fs::read_dir(folder.path(""))?.flatten().find(is_the_draft).expect("it is kept");
+    assert!(draft.metadata()?.len() > 50_000 && frames_in(&folder, "out.mkv")? == 5);
     Ok(())
 }
 

@@ -141,7 +141,7 @@ pub fn gpu() -> Outcome<Device> {
 #[derive(Debug)]
 pub struct Ran {
     command: String,
-    status: Option<i32>,
+    pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }

@@ -32,6 +32,8 @@ pub struct Plan {
     pub description: String,
     /// Values for properties that are strings.
     pub texts: Vec<(&'static CStr, Vec<u8>)>,
+    /// A pipe whose descriptor is in the description, and which is kept open for that.
+    pub _pipe: Option<std::sync::Arc<std::fs::File>>,
 }
 
 /// What a pipeline has to say.

@@ -208,6 +208,7 @@ impl Sink {
             let plan = Plan {
                 description: plans::description(frame.size(), ending),
                 texts: texts.clone(),
+                ..Plan::default()
             };
             match Pipeline::start(self.api, &plan) {
                 Ok(pipeline) => {
@@ -254,15 +255,23 @@ impl Sink {
         pipeline.end();
         let ended = wait(&pipeline, || false);
         drop(pipeline);
-        let placed = ended.and_then(|()| match (draft, address) {
-            (Some(draft), Address::File(path)) => draft.persist(path).map_err(|failure| {
-                let kept =
-                    failure.path.keep().map(|kept| format!("; the video is in {}", kept.display()));
-                failure.error.to_string() + &kept.unwrap_or_default()
-            }),
-            _ => Ok(()),
-        });
+        let placed = match (draft, address) {
+            (Some(draft), Address::File(path)) => match ended {
+                Ok(()) => draft.persist(path).map_err(|it| keeping(it.path, it.error.to_string())),
+                Err(reason) => Err(keeping(draft, reason)),
+            },
+            _ => ended,
+        };
         placed.map_err(|reason| self.error(reason))
+    }
+}
+
+/// Leaves a draft that holds anything where it is, and adds its name to the `reason` why.
+fn keeping(draft: TempPath, reason: String) -> String {
+    let has_bytes = draft.metadata().is_ok_and(|file| file.len() > 0);
+    match has_bytes.then(|| draft.keep()) {
+        Some(Ok(kept)) => format!("{reason}; what was written is in {}", kept.display()),
+        _ => reason,
     }
 }
 

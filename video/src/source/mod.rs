@@ -50,14 +50,14 @@ impl Source {
         options: &SourceOptions,
     ) -> Result<Self> {
         let mut parsed = Vec::new();
-        for address in addresses {
+        for (index, address) in addresses.into_iter().enumerate() {
             let name = shown(address.as_ref());
             let address = Address::parse(address.as_ref()).and_then(|address| match &address {
                 Address::File(path) => container::check(path).map(|()| address),
                 _ => Ok(address),
             });
             parsed.push((
-                address.map_err(|reason| Error::Read { name: name.clone(), reason })?,
+                address.map_err(|reason| Error::Read { index, name: name.clone(), reason })?,
                 name,
             ));
         }
@@ -67,7 +67,8 @@ impl Source {
         let mut source = Source { frames, is_live: false, frame_count: Some(0) };
         for (index, (address, name)) in parsed.into_iter().enumerate() {
             let plans = plans::plans(&address, options, api.has(c"nvvidconv"));
-            let plans = plans.map_err(|reason| Error::Read { name: name.clone(), reason })?;
+            let plans =
+                plans.map_err(|reason| Error::Read { index, name: name.clone(), reason })?;
             let mut reader = Reader::new(api, name, index, plans, source.control());
             match address {
                 Address::File(_) => reader.repeats = options.repeats,
@@ -123,7 +124,7 @@ fn check(options: &SourceOptions, sources: &[(Address, String)]) -> Result<()> {
         return Ok(());
     };
     let name = Vec::from_iter(sources.iter().map(|(_, name)| &**name)).join(", ");
-    Err(Error::Read { name, reason: reason.to_owned() })
+    Err(Error::Read { index: 0, name, reason: reason.to_owned() })
 }
 
 impl Iterator for Source {

@@ -1,6 +1,9 @@
 //! The pipelines that read each kind of source.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use super::{Flip, SourceOptions};
 use crate::Codec;
@@ -16,8 +19,13 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
     let ([width, height], rate) = (options.size.unwrap_or(CAMERA_SIZE), options.rate.unwrap_or(30));
     let mode = format!("width={width},height={height},framerate={rate}/1");
     let latency = options.latency.map_or(10, |latency| latency.as_millis().min(60_000));
-    let mut texts = Vec::new();
+    let (mut texts, mut pipe) = (Vec::new(), None);
     let heads = match address {
+        // `filesrc` cannot be stopped while it waits for a pipe.
+        Address::File(path) if !path.is_file() && path.exists() => {
+            let file = pipe.insert(Arc::new(File::open(path).map_err(|error| error.to_string())?));
+            vec![format!("fdsrc fd={}", file.as_raw_fd())]
+        }
         Address::File(path) => {
             texts.push((c"location", path.as_os_str().as_bytes().to_vec()));
             vec![format!("filesrc {ADDRESSED}")]
@@ -94,7 +102,7 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
             "{head} ! {decoder} ! {} ! {APP_SINK}",
             conversion(options.flip, size, in_hardware)
         );
-        Plan { description, texts: texts.clone() }
+        Plan { description, texts: texts.clone(), _pipe: pipe.clone() }
     };
     Ok(heads
         .iter()

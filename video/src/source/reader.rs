@@ -16,8 +16,6 @@ pub struct Reader {
     api: &'static Api,
     pub name: String,
     index: usize,
-    /// The one that last worked is first.
-    plans: Vec<Plan>,
     control: Control,
     pub is_live: bool,
     /// Whether an end of the stream is a loss, and not what the user asked for.
@@ -26,6 +24,8 @@ pub struct Reader {
     pub can_time_out: bool,
     pub repeats: u64,
     pipeline: Option<Pipeline>,
+    /// The one that last worked is first. They outlast the pipeline, which may read their pipe.
+    plans: Vec<Plan>,
     first: Option<Sample>,
     warnings: Vec<String>,
     opened: Instant,
@@ -66,7 +66,7 @@ impl Reader {
     }
 
     pub fn error(&self, reason: String) -> Error {
-        Error::Read { name: self.name.clone(), reason }
+        Error::Read { index: self.index, name: self.name.clone(), reason }
     }
 
     /// Starts the first plan that gives a frame.

@@ -174,13 +174,13 @@ fn video_flips_and_resizes() -> Outcome {
 
 fn video_that_is_damaged_is_refused() -> Outcome {
     let folder = tempfile::tempdir()?;
-    for name in ["a.mp4", "a.mkv", "a.avi"] {
+    for name in ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.ts"] {
         let path = folder.path().join(name);
         assert_error(Source::open(&path), &[name, "No such file"]);
         write(&path, 20, &SinkOptions::new())?.finish()?;
         let whole = fs::read(&path)?;
         for (bytes, words) in [
-            (&whole[..whole.len() * 4 / 5], "cut short"),
+            (&whole[..whole.len() - 21], "cut short"),
             (&[], "empty"),
             (&[b'?'; 5000], "cannot read"),
         ] {
@@ -188,6 +188,11 @@ fn video_that_is_damaged_is_refused() -> Outcome {
             assert_error(Source::open(&path), &[name, words]);
         }
     }
+    // Matroska as a stream: a header, a segment and a cluster with no sizes, and a block of 100 bytes.
+    let streamed =
+        b"\x1a\x45\xdf\xa3\x80\x18\x53\x80\x67\xff\x1f\x43\xb6\x75\xff\xa3\xe4 and no more";
+    fs::write(folder.path().join("a.mkv"), streamed)?;
+    assert_error(Source::open(folder.path().join("a.mkv")), &["cut short", "117 bytes"]);
     assert_error(Source::open("gst://audiotestsrc num-buffers=1"), &["the pipeline"]);
     assert_error(Source::open("gst://nosuchsrc"), &["nosuchsrc", "apt install"]);
     Ok(())

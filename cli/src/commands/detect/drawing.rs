@@ -30,7 +30,7 @@ pub struct DrawingFlags {
     overlay: Vec<std::option::Option<Mark>>,
     /// A file with a line "R G B" or "R G B A" for each class
     #[arg(long, value_name = "FILE")]
-    colors: Option<PathBuf>,
+    pub colors: Option<PathBuf>,
     /// How strongly boxes and masks are filled, from 0 to 255
     #[arg(long, default_value_t = 120)]
     alpha: u8,

@@ -63,14 +63,19 @@ impl Detect {
         if !self.media.has_input() || !self.network.has_model() {
             return usage("give an INPUT, and a detector as --model");
         }
-        let mut job = self.media.open()?;
+        let mut job = self.media.open(
+            self.network
+                .files()
+                .chain(&self.topology)
+                .chain(&self.score)
+                .chain(&self.drawing.colors),
+        )?;
         if self.score.is_some() && !job.has_pictures() {
             return usage("--score needs pictures as INPUT");
         }
         let palette = self.drawing.palette()?;
         let mut detector = self.detector(job.source_count())?;
-        let groups_joints = matches!(detector.family(), Some(Family::TrtPose | Family::OpenPose));
-        if self.score.is_some() && !groups_joints {
+        if self.score.is_some() && !detector.family().is_some_and(joins_candidates) {
             detector.set_threshold(SCORING_THRESHOLD)?;
         }
         self.selection.apply(&mut detector)?;
@@ -140,6 +145,12 @@ impl Detect {
         }
         Ok(detector)
     }
+}
+
+/// Whether its objects are put together from candidates, so that weak ones would spoil them.
+fn joins_candidates(family: Family) -> bool {
+    use Family::*;
+    matches!(family, TrtPose | OpenPose | JetsonSsd | DetectNet | DetectNetV2)
 }
 
 /// Such as `3 person, 1 dog`, with the best first.
