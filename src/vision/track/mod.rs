@@ -11,9 +11,11 @@ use super::detect::object::{area, iou, shared_area};
 /// The least IoU by which a weak box continues a track, and by which a confident one confirms a new track.
 const WEAK_MATCH: f32 = 0.5;
 const NEW_MATCH: f32 = 0.3;
-/// A box with this much of it in a track's last one is what is left in view of that, as of a person who
-/// walks out of the frame. ByteTrack would start a new track.
+/// Where this much of the smaller of a box and a track's last one is in the other, they are more and less
+/// of one object, as of a person who enters or leaves the frame. ByteTrack would start a new track.
 const PART_MATCH: f32 = 0.7;
+/// The frames that a track may have missed, and still be continued so.
+const PART_GAP: usize = 2;
 /// A track may change its class, as from car to truck, but prefers not to.
 const OTHER_CLASS: f32 = 0.8;
 /// Above this IoU, a lost track and one in view are the same object.
@@ -58,10 +60,10 @@ impl Track {
             * if self.class == object.class { 1.0 } else { OTHER_CLASS }
     }
 
-    /// How much of an object of its class lies where it was last seen.
+    /// The share of the smaller that its last box and an object of its class have in common.
     fn share_of(&self, object: &Object) -> f32 {
         f32::from(self.class == object.class) * shared_area(self.bounds, object.bounds)
-            / area(object.bounds)
+            / area(object.bounds).min(area(self.bounds))
     }
 }
 
@@ -122,9 +124,8 @@ impl Tracker {
             |track, it| track.likeness(it) * it.confidence - overlap,
         );
         self.pair(&objects, &mut weak, is_in_view, |track, it| track.likeness(it) - WEAK_MATCH);
-        self.pair(&objects, &mut confident, is_in_view, |track, it| {
-            track.share_of(it) - PART_MATCH
-        });
+        let is_recent = |track: &Track| track.id.is_some() && track.missed <= PART_GAP;
+        self.pair(&objects, &mut confident, is_recent, |track, it| track.share_of(it) - PART_MATCH);
         self.pair(
             &objects,
             &mut confident,

@@ -67,6 +67,9 @@ fn tracks_last_while_only_a_leg_is_in_view() -> Outcome {
     ] {
         assert_eq!(ids(&mut tracker, &[Object::new(0, 0.55, bounds)]), [1]);
     }
+    // After a frame with no box, the whole person steps back in.
+    ids(&mut tracker, &[]);
+    assert_eq!(ids(&mut tracker, &[Object::new(0, 0.55, [600., 60., 768., 380.])]), [1]);
     Ok(())
 }
 
