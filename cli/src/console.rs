@@ -95,7 +95,7 @@ fn is_quiet() -> bool {
 /// Prints a line on standard error, with no URL's password.
 pub fn diagnostic(line: fmt::Arguments) {
     let mut line = line.to_string();
-    // Only the arguments tell where a URL ends that has a space in it, or begins that lacks a slash.
+    // `hide_passwords` misses a URL with a space in it, or with `:/` for `://`. The arguments show those.
     for word in std::env::args_os().map(|word| word.to_string_lossy().into_owned()) {
         let rest = word.split_once(":/").map_or("", |(_, rest)| rest.trim_start_matches('/'));
         if let Some((login, _)) =

@@ -60,7 +60,7 @@ impl Annotation {
     }
 
     /// A box in a crowd is compared with only its own area.
-    fn box_likeness(&self, object: &Object) -> f32 {
+    fn box_similarity(&self, object: &Object) -> f32 {
         match self.iscrowd {
             0 => iou(self.bounds(), object.bounds),
             _ => (shared_area(self.bounds(), object.bounds) / area(object.bounds)).max(0.0),
@@ -68,7 +68,7 @@ impl Annotation {
     }
 
     /// COCO's object keypoint similarity. With no labelled point, it measures from around the box.
-    fn pose_likeness(&self, object: &Object) -> f32 {
+    fn pose_similarity(&self, object: &Object) -> f32 {
         let ([left, top, width, height], has_points) = (self.bbox, self.has_points());
         let size = self.area.unwrap_or(width * height) + f32::EPSILON;
         let outside = |at: f32, start: f32, length: f32| {
@@ -91,7 +91,7 @@ impl Annotation {
 #[derive(Debug, Default)]
 struct Tally {
     labelled: usize,
-    /// Each one's confidence, and for each of the ten limits whether it is right, unless it is ignored.
+    /// Each one's confidence, and for each of the ten IoU thresholds whether it is right, unless it is ignored.
     found: Vec<(f32, [Option<bool>; 10])>,
 }
 
@@ -102,12 +102,12 @@ impl Tally {
         objects: &[&Object],
         labels: &[&Annotation],
         is_ignored: fn(&Annotation) -> bool,
-        likeness: fn(&Annotation, &Object) -> f32,
+        similarity: fn(&Annotation, &Object) -> f32,
     ) {
         self.labelled += labels.iter().filter(|label| !is_ignored(label)).count();
         let mut taken = vec![[false; 10]; labels.len()];
         for object in objects {
-            let scores = Vec::from_iter(labels.iter().map(|label| likeness(label, object)));
+            let scores = Vec::from_iter(labels.iter().map(|label| similarity(label, object)));
             let verdicts = std::array::from_fn(|step| {
                 let is_open = |at: usize| !taken[at][step] || labels[at].iscrowd != 0;
                 let near = (0..labels.len())
@@ -124,7 +124,7 @@ impl Tally {
         }
     }
 
-    /// At each limit, the mean of the best precision from each of 101 recalls on.
+    /// At each IoU threshold, the mean of the best precision from each of 101 recalls on.
     fn precisions(&self) -> [f64; 10] {
         let mut found = Vec::from_iter(&self.found);
         found.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -148,11 +148,11 @@ impl Tally {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct AveragePrecision {
-    /// The mean over the limits from 0.5 to 0.95, which is the figure that is usually quoted.
+    /// The mean over the IoU thresholds from 0.5 to 0.95: the figure that is usually quoted.
     pub mean: f64,
-    /// At a limit of 0.5.
+    /// At an IoU of 0.5.
     pub at_50: f64,
-    /// At a limit of 0.75.
+    /// At an IoU of 0.75.
     pub at_75: f64,
 }
 
@@ -248,7 +248,7 @@ impl CocoScore {
                 &objects,
                 &labels,
                 |it| it.iscrowd != 0,
-                Annotation::box_likeness,
+                Annotation::box_similarity,
             );
             let (best, is_ignored) = (&objects[..objects.len().min(20)], |it: &Annotation| {
                 it.iscrowd != 0 || !it.has_points()
@@ -257,7 +257,7 @@ impl CocoScore {
                 best,
                 &labels,
                 is_ignored,
-                Annotation::pose_likeness,
+                Annotation::pose_similarity,
             );
         }
         true

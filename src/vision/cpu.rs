@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nvinfer_model::{Dim, Model, Reference, Target, Tensor};
 
-use super::network::{Ports, Scores, find};
+use super::network::{OutputInfo, Ports, find};
 use super::pipeline::{Answer, SLOTS, Task};
 use super::{Frame, Preprocess};
 use crate::error::{Result, TensorFault};
@@ -16,7 +16,7 @@ use crate::image::shapes::{ImageInput, unsuitable};
 pub(super) struct Cpu {
     reference: Reference,
     pub recipe: Recipe,
-    pub outputs: Vec<Scores>,
+    pub outputs: Vec<OutputInfo>,
     constants: Vec<(String, Tensor)>,
     /// The model's own batch, which is filled with copies of the frame.
     batch: usize,
@@ -57,7 +57,7 @@ impl Cpu {
         // Files often leave out their outputs' shapes, or get them wrong.
         let trial = cpu.run(&vec![0.0; cpu.recipe.input.planes.len()])?;
         for name in &ports.outputs {
-            cpu.outputs.push(Scores::new(
+            cpu.outputs.push(OutputInfo::new(
                 find(&outputs, name)?,
                 named(&trial, name).shape(),
                 batch,

@@ -174,13 +174,13 @@ impl Constant {
 
 /// An output that a task reads.
 #[derive(Clone, Debug)]
-pub(super) struct Scores {
+pub(super) struct OutputInfo {
     pub info: TensorInfo,
     /// The shape of one frame's part, whose product is from 1 to `i32::MAX`.
     pub axes: Vec<usize>,
 }
 
-impl Scores {
+impl OutputInfo {
     /// `shape` is the one that the output has in a run of `batch` frames.
     pub fn new(output: &TensorInfo, shape: &[usize], batch: usize) -> Result<Self> {
         let dims = shape.iter().map(Dim::from).collect();
@@ -198,7 +198,7 @@ impl Scores {
         if !(1..=i32::MAX as usize).contains(&axes.iter().product()) {
             return unsuitable(&info, "must hold from 1 to 2147483647 scores for each frame");
         }
-        Ok(Scores { axes: axes.to_vec(), info })
+        Ok(OutputInfo { axes: axes.to_vec(), info })
     }
 
     /// Refuses any type but `F32` and `F16`.

@@ -12,7 +12,7 @@ use std::time::Duration;
 #[cfg(feature = "reference")]
 use super::cpu::Cpu;
 use super::gpu::{Batch, Gpu, Schedule};
-use super::network::{Ports, Runs, Scores};
+use super::network::{OutputInfo, Ports, Runs};
 use super::{AsFrame, Frame, Mapping, Network, Preprocess, TryFrame};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -117,7 +117,7 @@ impl Pipeline {
     }
 
     /// What goes into the network, and what comes out.
-    pub fn ends(&self) -> (&Recipe, &[Scores]) {
+    pub fn ends(&self) -> (&Recipe, &[OutputInfo]) {
         match self {
             Pipeline::Gpu(gpu) => (gpu.recipe(), gpu.outputs()),
             #[cfg(feature = "reference")]

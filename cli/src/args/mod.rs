@@ -28,7 +28,7 @@ pub use self::data::{DataArgs, Tensors};
 pub use self::engine::{EngineArgs, Network, with_progress};
 pub use self::flags::Flags;
 pub use self::measure::{MeasureArgs, count};
-pub use self::model::ModelArgs;
+pub use self::model::{ModelArgs, file_kind};
 pub use self::preprocess::{PreprocessFlags, one_of};
 pub use self::runtime::{LibraryArgs, RuntimeArgs, lacks_gpu};
 

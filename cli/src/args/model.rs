@@ -1,8 +1,8 @@
 //! The file that a command works on, and the flags that decide which graph comes of it.
 
 use std::fs::File;
-use std::io::Read;
-use std::path::PathBuf;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -159,14 +159,21 @@ impl GraphFlags {
     }
 }
 
+/// What a file holds, by its first bytes.
+pub fn file_kind(path: &Path) -> io::Result<FileKind> {
+    let mut head = Vec::new();
+    File::open(path)?.take(64 << 10).read_to_end(&mut head)?;
+    Ok(FileKind::of(&head))
+}
+
 impl ModelArgs {
     /// What the file holds. Whatever keeps it from being read is left for its loader to report.
     pub fn kind(&self) -> FileKind {
-        let mut head = Vec::new();
         // A pipe can be read only once.
-        let read = self.file.is_file()
-            && File::open(&self.file).and_then(|f| f.take(64 << 10).read_to_end(&mut head)).is_ok();
-        if read { FileKind::of(&head) } else { FileKind::Unknown }
+        if !self.file.is_file() {
+            return FileKind::Unknown;
+        }
+        file_kind(&self.file).unwrap_or(FileKind::Unknown)
     }
 
     /// Whether the file is an engine, or is named as one and is no model.

@@ -27,7 +27,7 @@ pub struct Classify {
 }
 
 impl Classify {
-    /// Does it.
+    /// Classifies each frame of the input, and writes the results.
     pub fn run(self) -> Result<()> {
         let job = self.media.open(self.network.files())?;
         let (subject, preprocess, labels) =

@@ -45,7 +45,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Does it.
+    /// Segments each frame of the input, and writes the results.
     pub fn run(mut self) -> Result<()> {
         let job = self.media.open(self.network.files().chain(&self.colors))?;
         if !job.output.takes_pictures() {

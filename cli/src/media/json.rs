@@ -9,6 +9,7 @@ use serde_json::Value;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::input::is_dash;
+use crate::destination::folder_of;
 
 pub struct JsonLines {
     path: PathBuf,
@@ -16,8 +17,8 @@ pub struct JsonLines {
     is_repeatable: bool,
     /// Opened for the first line, so that a run that fails early leaves an old file alone.
     writer: Option<Box<dyn Write>>,
-    /// What is written in place of an old file, and that file.
-    draft: Option<(TempPath, PathBuf)>,
+    /// The temporary file that replaces an old one if the run succeeds.
+    draft: Option<TempPath>,
 }
 
 impl JsonLines {
@@ -29,11 +30,10 @@ impl JsonLines {
         Ok(if is_dash(&self.path) {
             Box::new(io::stdout())
         } else if self.is_repeatable && self.path.is_file() && !self.path.is_symlink() {
-            let old = self.path.canonicalize()?;
             let (file, draft) =
-                NamedTempFile::with_prefix_in(".nvinfer-", old.with_file_name(""))?.into_parts();
-            file.set_permissions(old.metadata()?.permissions())?;
-            self.draft = Some((draft, old));
+                NamedTempFile::with_prefix_in(".nvinfer-", folder_of(&self.path))?.into_parts();
+            file.set_permissions(self.path.metadata()?.permissions())?;
+            self.draft = Some(draft);
             Box::new(file)
         } else {
             Box::new(File::create(&self.path)?)
@@ -51,7 +51,7 @@ impl JsonLines {
         let JsonLines { path, is_repeatable, writer, draft } = self;
         let is_ours = writer.is_some() && !is_dash(&path) && path.is_file() && !path.is_symlink();
         match draft {
-            Some((draft, old)) if !has_failed => draft.persist(old).map_err(io::Error::from),
+            Some(draft) if !has_failed => draft.persist(&path).map_err(io::Error::from),
             None if has_failed && is_repeatable && is_ours => fs::remove_file(&path),
             _ => Ok(()),
         }

@@ -1,7 +1,6 @@
 //! From flags to a network.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,7 +9,7 @@ use nvinfer::vision::{Labels, Network, Preprocess, Preset};
 use nvinfer::{Builder, Calibration, ImportOptions, Model, Plan, Precision, TensorInfo};
 
 use super::demo_file;
-use crate::args::{Flags, PreprocessFlags, RuntimeArgs, with_progress};
+use crate::args::{Flags, PreprocessFlags, RuntimeArgs, file_kind, with_progress};
 use crate::console::note;
 use crate::failure::usage;
 
@@ -259,11 +258,8 @@ fn is_about_a_node(error: &anyhow::Error) -> bool {
 }
 
 fn kind(path: &Path) -> Result<FileKind> {
-    let mut head = Vec::new();
     // jetson-inference would download a network of that name.
     let is_a_name = path.extension().is_none() && path.parent() == Some(Path::new(""));
     let advice = if is_a_name { " (give a file's path, since no model is downloaded)" } else { "" };
-    let read = File::open(path).and_then(|file| file.take(64 << 10).read_to_end(&mut head));
-    read.with_context(|| format!("cannot read {}{advice}", path.display()))?;
-    Ok(FileKind::of(&head))
+    file_kind(path).with_context(|| format!("cannot read {}{advice}", path.display()))
 }

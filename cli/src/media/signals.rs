@@ -10,7 +10,7 @@ use signal_hook::flag::{register, register_conditional_shutdown};
 
 use crate::failure::INTERRUPTED;
 
-/// Has each of those set `flags`. A second Ctrl-C or kill ends the program.
+/// Sets all `flags` on SIGINT, SIGTERM or SIGHUP. A second Ctrl-C or kill ends the program.
 pub fn catch(flags: &[Arc<AtomicBool>]) -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         register_conditional_shutdown(signal, INTERRUPTED.into(), flags[0].clone())?;

@@ -47,8 +47,8 @@ pub(super) fn guard(graph: &mut TypedModel, is_rough: bool) -> TractResult<()> {
     Ok(())
 }
 
-/// tract's own simplifications, with constants folded before the last, which moves axes. That one fails
-/// on the reshapes that are left when a sum is merged into a convolution's bias.
+/// Runs tract's declutter passes, with constant folding added before the last one, `ChangeAxes`. Otherwise
+/// that pass fails on the reshapes that are left when an `Add` is merged into a convolution's bias.
 pub(super) fn simplify(graph: &mut TypedModel) -> TractResult<()> {
     let mut optimizer = Optimizer::declutter();
     optimizer.add_pass(optimizer.passes.len() - 1, Optimizer::prop_consts().passes.remove(0));

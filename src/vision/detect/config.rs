@@ -46,10 +46,11 @@ impl DetectorConfig {
     }
 
     /// The same for a `family` that you know, or for `outputs` with unusual names. Those are the
-    /// scores and then the boxes, a YOLO's boxes and then its masks' planes, or heat maps and then fields.
+    /// scores and then the boxes, a YOLO's boxes and then its prototype masks, or heat maps and then part
+    /// affinity fields.
     pub fn read_as(network: &Network, family: Option<Family>, outputs: &[&str]) -> Result<Self> {
         let mut network = network.clone();
-        network.leave_out_suppression()?;
+        network.leave_out_nms()?;
         let mut file = Description::of(&network);
         let chosen = Vec::from_iter(network.output.as_deref());
         let named = if outputs.is_empty() { &chosen } else { outputs };
@@ -130,14 +131,14 @@ impl DetectorConfig {
         }
     }
 
-    /// The NMS that the network was made with, if its outputs are what that read.
+    /// The NMS that was cut from the model, if the chosen outputs are still that NMS's inputs.
     pub(super) fn own_suppression(&self) -> Option<&Suppression> {
         self.suppression.as_ref().filter(|it| self.ports.outputs.contains(&it.boxes))
     }
 
     /// Leaves out a model's NMS, and gives a size to an input that has none.
-    pub(super) fn shape(&self, network: &mut Network) -> Result<()> {
-        network.leave_out_suppression()?;
+    pub(super) fn prepare(&self, network: &mut Network) -> Result<()> {
+        network.leave_out_nms()?;
         #[cfg(feature = "model")]
         if let Some([width, height]) = self.size {
             use nvinfer_model::Dim;
@@ -168,7 +169,7 @@ impl DetectorConfig {
 }
 
 impl Network {
-    fn leave_out_suppression(&mut self) -> Result<()> {
+    fn leave_out_nms(&mut self) -> Result<()> {
         match &mut self.runs {
             #[cfg(feature = "model")]
             Runs::Build(_, model) => Ok(model.leave_out_nms().map(drop)?),

@@ -9,7 +9,7 @@ use crate::vision::{ChannelOrder, Fit, Preprocess, Preset, Resize};
 
 /// A way to read a detector's outputs. It parses from, and prints as, its [name](Self::name).
 ///
-/// The manual's page on [detection](crate::manual::detection) has each one's tensors and defaults.
+/// The manual's page on [detection](crate::manual::detection) has each one's preprocessing and defaults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Family {
@@ -94,7 +94,7 @@ impl Family {
 
     /// Whether jetson-inference's rules hold: a score equal to the threshold is kept, a class `void`
     /// is not, and boxes end at the last pixel and come by falling area.
-    pub(super) fn is_jetsons(self) -> bool {
+    pub(super) fn follows_jetson_inference(self) -> bool {
         use Family::*;
         matches!(self, JetsonSsd | UffSsd | DetectNet | DetectNetV2)
     }

@@ -81,7 +81,7 @@ impl Finisher {
     ) -> Result<Vec<Object>> {
         let mut objects = decoding.read(answer)?;
         objects.iter_mut().for_each(|object| object.place(answer.mapping, answer.size));
-        if self.family.is_some_and(Family::is_jetsons) {
+        if self.family.is_some_and(Family::follows_jetson_inference) {
             let sides =
                 objects.iter_mut().flat_map(|it| it.bounds.iter_mut().zip(answer.size.repeat(2)));
             sides.for_each(|(side, length)| *side = side.min((length - 1) as f32));
@@ -109,7 +109,7 @@ impl Detector {
             return invalid("mean", reason);
         }
         let (mut network, mut preprocess) = (network.into(), config.preprocess.clone());
-        config.shape(&mut network)?;
+        config.prepare(&mut network)?;
         network.take_over(&mut preprocess, &config.ports, None)?;
         let pipeline = Pipeline::new(network, &config.ports, &preprocess)?;
 
@@ -128,8 +128,10 @@ impl Detector {
         };
         let mut options = Options::from(config.defaults());
         options.across_classes = config.own_suppression().is_some_and(|it| it.across_classes);
-        options.is_inclusive = config.family.is_jetsons() || config.family == Family::TrtPose;
-        let drops_void = config.family.is_jetsons() && config.family != Family::DetectNet;
+        options.is_inclusive =
+            config.family.follows_jetson_inference() || config.family == Family::TrtPose;
+        let drops_void =
+            config.family.follows_jetson_inference() && config.family != Family::DetectNet;
         options.void = config.labels.find("void").filter(|_| drops_void);
         let mut detector = Detector::of(pipeline, decoding, Some(config.family), options)?;
         detector.labels = match skeleton.label() {
@@ -200,7 +202,7 @@ impl Detector {
         &self.skeleton
     }
 
-    /// Something to draw its objects with, on its GPU if it has one.
+    /// An overlay with its labels and skeleton, which draws on its GPU if it has one.
     pub fn overlay(&self) -> Result<Overlay> {
         let mut overlay = Overlay::new(self.pipeline.device())?;
         overlay.set_labels(self.labels.clone());
@@ -276,7 +278,7 @@ impl Detector {
         Ok(())
     }
 
-    /// The objects in one frame, best first. Outputs with a NaN are
+    /// The objects in one frame: best first, or for jetson-inference's families largest first. A NaN is
     /// [`TensorFault::NanScores`](crate::TensorFault::NanScores).
     pub fn detect(&mut self, frame: impl AsFrame) -> Result<Vec<Object>> {
         let answer = self.pipeline.run(&*self.decoding, frame.as_frame())?;
@@ -297,7 +299,7 @@ impl Detector {
         })
     }
 
-    /// Times one frame's way, as [`Classifier::profile`](super::Classifier::profile) does.
+    /// Times each stage and layer for one frame, as [`Classifier::profile`](super::Classifier::profile) does.
     pub fn profile(
         &mut self,
         frame: impl AsFrame,

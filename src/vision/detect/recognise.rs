@@ -120,8 +120,8 @@ fn ultralytics(file: &Description, task: &str) -> Result<Family> {
     })
 }
 
-/// For a file with no telling names. `is_yolov5s` is whether it has that repository's metadata.
-fn by_shape(file: &Description, image: &TensorInfo, is_yolov5s: bool) -> Result<Family> {
+/// For a file whose tensors' names identify no family.
+fn by_shape(file: &Description, image: &TensorInfo, has_yolov5_metadata: bool) -> Result<Family> {
     use Family::*;
     let output = file.outputs.iter().find(|output| rank(output) == Some(3));
     let size = last_axes(image).map(|[height, width]| [width, height]);
@@ -140,7 +140,7 @@ fn by_shape(file: &Description, image: &TensorInfo, is_yolov5s: bool) -> Result<
         }
         Some([(5..), columns]) if is_grid(columns) => Ok(Yolo),
         Some([_, 6]) => ambiguous(file, &[YoloEndToEnd, UltralyticsRtDetr]),
-        None if is_yolov5s => Ok(YoloV5),
+        None if has_yolov5_metadata => Ok(YoloV5),
         _ => invalid(
             "family",
             format!(

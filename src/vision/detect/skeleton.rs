@@ -61,7 +61,7 @@ impl Skeleton {
     }
 
     /// trt_pose's: COCO's points and then the neck, which the shoulders and hips are linked to.
-    pub(super) fn with_a_neck() -> Self {
+    pub(super) fn trt_pose_body() -> Self {
         let neck = [0, 5, 6, 11, 12].map(|point| [17, point]);
         Skeleton::of_a_person(18, [&COCO[..5], &COCO[8..], &neck].concat())
     }

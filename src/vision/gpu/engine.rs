@@ -9,13 +9,13 @@ use crate::gpu::driver::CUdeviceptr;
 use crate::image::shapes::ImageInput;
 use crate::run::{Bindings, Context};
 use crate::shape::ShapeRange;
-use crate::vision::network::{Ports, Scores, find};
+use crate::vision::network::{OutputInfo, Ports, find};
 
 pub struct ImageEngine {
     pub context: Context,
     bindings: Bindings,
     pub input: ImageInput,
-    pub outputs: Vec<Scores>,
+    pub outputs: Vec<OutputInfo>,
     /// The fewest and the most frames of a run.
     pub batch: [usize; 2],
     /// Each input's shape, whose first axis changes.
@@ -56,7 +56,7 @@ impl ImageEngine {
         }
         context.prepare(&mut bindings)?;
         let output = |name: &String| {
-            Scores::new(find(engine.outputs(), name)?, bindings.shape(name)?, batch[1])
+            OutputInfo::new(find(engine.outputs(), name)?, bindings.shape(name)?, batch[1])
         };
         Ok(ImageEngine {
             outputs: ports.outputs.iter().map(output).collect::<Result<_>>()?,

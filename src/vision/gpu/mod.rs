@@ -16,7 +16,7 @@ use feed::{Feeder, Lanes, Placed};
 use kernels::Kernels;
 use upload::Route;
 
-use super::network::{Ports, Scores};
+use super::network::{OutputInfo, Ports};
 use super::pipeline::{ANSWER_ALIGNMENT, Answer, SLOTS, Task};
 use super::{Frame, Preprocess};
 use crate::engine::Engine;
@@ -46,7 +46,7 @@ pub struct Batch<'a> {
     pub kernels: &'a Kernels,
     pub stream: StreamRef,
     pub frames: &'a [Placed],
-    pub outputs: &'a [Scores],
+    pub outputs: &'a [OutputInfo],
     /// Where each of those is.
     pub addresses: &'a [CUdeviceptr],
     /// Where each frame's answer is. They follow each other, aligned.
@@ -116,7 +116,7 @@ impl Gpu {
         &self.feeder.recipe
     }
 
-    pub fn outputs(&self) -> &[Scores] {
+    pub fn outputs(&self) -> &[OutputInfo] {
         &self.engine.outputs
     }
 

@@ -11,10 +11,10 @@ use super::detect::object::{area, iou, shared_area};
 /// The least IoU by which a weak box continues a track, and by which a confident one confirms a new track.
 const WEAK_MATCH: f32 = 0.5;
 const NEW_MATCH: f32 = 0.3;
-/// Where this much of the smaller of a box and a track's last one is in the other, they are more and less
-/// of one object, as of a person who enters or leaves the frame. ByteTrack would start a new track.
+/// A box also continues a track if its intersection with the track's last box, over the smaller area, is
+/// above this. That keeps the id of a person at the frame's edge, where ByteTrack would start a new one.
 const PART_MATCH: f32 = 0.7;
-/// The frames that a track may have missed, and still be continued so.
+/// The most frames that a track may have missed for that.
 const PART_GAP: usize = 2;
 /// A track may change its class, as from car to truck, but prefers not to.
 const OTHER_CLASS: f32 = 0.8;
@@ -55,13 +55,13 @@ struct Track {
 }
 
 impl Track {
-    fn likeness(&self, object: &Object) -> f32 {
+    fn similarity(&self, object: &Object) -> f32 {
         iou(self.motion.bounds(), object.bounds)
             * if self.class == object.class { 1.0 } else { OTHER_CLASS }
     }
 
-    /// The share of the smaller that its last box and an object of its class have in common.
-    fn share_of(&self, object: &Object) -> f32 {
+    /// The intersection of its last box and `object`, over the smaller area. It is 0 for another class.
+    fn containment(&self, object: &Object) -> f32 {
         f32::from(self.class == object.class) * shared_area(self.bounds, object.bounds)
             / area(object.bounds).min(area(self.bounds))
     }
@@ -121,16 +121,18 @@ impl Tracker {
             &objects,
             &mut confident,
             |it| it.id.is_some(),
-            |track, it| track.likeness(it) * it.confidence - overlap,
+            |track, it| track.similarity(it) * it.confidence - overlap,
         );
-        self.pair(&objects, &mut weak, is_in_view, |track, it| track.likeness(it) - WEAK_MATCH);
+        self.pair(&objects, &mut weak, is_in_view, |track, it| track.similarity(it) - WEAK_MATCH);
         let is_recent = |track: &Track| track.id.is_some() && track.missed <= PART_GAP;
-        self.pair(&objects, &mut confident, is_recent, |track, it| track.share_of(it) - PART_MATCH);
+        self.pair(&objects, &mut confident, is_recent, |track, it| {
+            track.containment(it) - PART_MATCH
+        });
         self.pair(
             &objects,
             &mut confident,
             |it| it.id.is_none(),
-            |track, it| track.likeness(it) - NEW_MATCH,
+            |track, it| track.similarity(it) - NEW_MATCH,
         );
         for track in &mut self.tracks {
             match track.object.map(|at| &objects[at]) {

@@ -22,16 +22,16 @@ const FORMAT_TIME: i32 = 3;
 pub const APP_SINK: &str =
     "appsink name=nvinfer_frames sync=false max-buffers=2 enable-last-sample=false";
 pub const APP_SOURCE: &str = "appsrc name=nvinfer_frames format=time";
-/// Follows the element that takes a [`Plan`]'s texts.
+/// Follows the element that takes a [`PipelineSpec`]'s properties.
 pub const ADDRESSED: &str = "name=nvinfer_address";
 
 /// One way to build a pipeline.
 #[derive(Clone, Default)]
-pub struct Plan {
+pub struct PipelineSpec {
     /// In the language of `gst-launch`. It holds no path, host or login.
     pub description: String,
-    /// Values for properties that are strings.
-    pub texts: Vec<(&'static CStr, Vec<u8>)>,
+    /// The names and values of string properties, which are set on the [`ADDRESSED`] element.
+    pub properties: Vec<(&'static CStr, Vec<u8>)>,
     /// A pipe whose descriptor is in the description, and which is kept open for that.
     pub _pipe: Option<std::sync::Arc<std::fs::File>>,
 }
@@ -82,16 +82,16 @@ fn explained(text: &str) -> String {
 }
 
 impl Pipeline {
-    pub fn start(api: &'static Api, plan: &Plan) -> Checked<Self> {
+    pub fn start(api: &'static Api, spec: &PipelineSpec) -> Checked<Self> {
         const FATAL_ERRORS: u32 = 1;
         const PLAYING: i32 = 4;
-        let (description, mut error) = (c_string(&*plan.description)?, null_mut());
+        let (description, mut error) = (c_string(&*spec.description)?, null_mut());
         let owned = |object: Object| match object.is_null() {
             true => Err("it is not one pipeline".to_owned()),
             false => Ok(Owned(api, object)),
         };
         // SAFETY: each call gives a reference of our own, or null. A description of several elements
-        // makes a pipeline, and the properties that a plan names take strings, which are copied.
+        // makes a pipeline, and the properties that a spec names take strings, which are copied.
         let (mut pipeline, state) = unsafe {
             let whole = owned((api.gst_parse_launch_full)(
                 description.as_ptr(),
@@ -104,7 +104,7 @@ impl Pipeline {
             }
             let whole = whole?;
             let named = |name: &CStr| owned((api.gst_bin_get_by_name)(whole.1, name.as_ptr()));
-            for (property, value) in &plan.texts {
+            for (property, value) in &spec.properties {
                 let (element, value) = (named(c"nvinfer_address")?, c_string(&**value)?);
                 (api.g_object_set)(element.1, property.as_ptr(), value.as_ptr(), null::<c_char>());
             }

@@ -1,6 +1,6 @@
 //! Writing video.
 
-mod plans;
+mod specs;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,7 @@ use tempfile::TempPath;
 use crate::Codec;
 use crate::address::{Address, shown};
 use crate::error::{Checked, Error, Result};
-use crate::gst::{Api, Event, Pipeline, Plan};
+use crate::gst::{Api, Event, Pipeline, PipelineSpec};
 
 /// How long an encoder may be stuck, or take for the frames that it holds.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -92,7 +92,7 @@ impl Sink {
     /// Whether `address` is one for video, and not for a picture or a folder.
     pub fn takes(address: impl AsRef<OsStr>) -> bool {
         match Address::parse(address.as_ref()) {
-            Ok(Address::File(path)) => plans::container(&path).is_some(),
+            Ok(Address::File(path)) => specs::container(&path).is_some(),
             _ => true,
         }
     }
@@ -114,7 +114,7 @@ impl Sink {
         let name = shown(address.as_ref());
         let failed = |reason| Error::Write { name: name.clone(), reason };
         let address = Address::parse(address.as_ref()).map_err(failed)?;
-        let endings = plans::endings(&address, options).map_err(failed)?;
+        let endings = specs::endings(&address, options).map_err(failed)?;
         match &address {
             Address::File(path) if path.exists() && !path.is_file() => {
                 Err("it is not a regular file".to_owned())
@@ -184,7 +184,7 @@ impl Sink {
     }
 
     fn start(&self, frame: Frame, origin: Duration) -> Checked<Running> {
-        let (mut draft, mut texts) = (None, Vec::new());
+        let (mut draft, mut properties) = (None, Vec::new());
         match &self.address {
             Address::File(path) => {
                 if let Ok(old) = path.metadata() {
@@ -195,22 +195,22 @@ impl Sink {
                         .tempfile_in(folder_of(path));
                     draft = Some(file.map_err(|error| error.to_string())?.into_temp_path());
                 }
-                texts.push((
+                properties.push((
                     c"location",
                     draft.as_deref().unwrap_or(path).as_os_str().as_bytes().to_vec(),
                 ));
             }
-            Address::Rtp { host, .. } => texts.push((c"host", host.clone().into())),
+            Address::Rtp { host, .. } => properties.push((c"host", host.clone().into())),
             _ => {}
         }
         let mut reasons = Vec::new();
         for ending in &self.endings {
-            let plan = Plan {
-                description: plans::description(frame.size(), ending),
-                texts: texts.clone(),
-                ..Plan::default()
+            let spec = PipelineSpec {
+                description: specs::description(frame.size(), ending),
+                properties: properties.clone(),
+                ..PipelineSpec::default()
             };
-            match Pipeline::start(self.api, &plan) {
+            match Pipeline::start(self.api, &spec) {
                 Ok(pipeline) => {
                     return Ok(Running {
                         pipeline,

@@ -2,8 +2,8 @@
 
 mod container;
 mod options;
-mod plans;
 mod reader;
+mod specs;
 
 use std::ffi::OsStr;
 
@@ -66,10 +66,10 @@ impl Source {
         let (api, frames, is_alone) = (Api::get()?, Mix::new(), parsed.len() == 1);
         let mut source = Source { frames, is_live: false, frame_count: Some(0) };
         for (index, (address, name)) in parsed.into_iter().enumerate() {
-            let plans = plans::plans(&address, options, api.has(c"nvvidconv"));
-            let plans =
-                plans.map_err(|reason| Error::Read { index, name: name.clone(), reason })?;
-            let mut reader = Reader::new(api, name, index, plans, source.control());
+            let specs = specs::specs(&address, options, api.has(c"nvvidconv"));
+            let specs =
+                specs.map_err(|reason| Error::Read { index, name: name.clone(), reason })?;
+            let mut reader = Reader::new(api, name, index, specs, source.control());
             match address {
                 Address::File(_) => reader.repeats = options.repeats,
                 Address::Pipeline(_) => {}

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::error::{Checked, Error, Result};
-use crate::gst::{Api, Event, Pipeline, Plan, Sample};
+use crate::gst::{Api, Event, Pipeline, PipelineSpec, Sample};
 use crate::mix::POLL;
 use crate::{Control, VideoFrame};
 
@@ -25,7 +25,7 @@ pub struct Reader {
     pub repeats: u64,
     pipeline: Option<Pipeline>,
     /// The one that last worked is first. They outlast the pipeline, which may read their pipe.
-    plans: Vec<Plan>,
+    specs: Vec<PipelineSpec>,
     first: Option<Sample>,
     warnings: Vec<String>,
     opened: Instant,
@@ -41,14 +41,14 @@ impl Reader {
         api: &'static Api,
         name: String,
         index: usize,
-        plans: Vec<Plan>,
+        specs: Vec<PipelineSpec>,
         control: Control,
     ) -> Self {
         Reader {
             api,
             name,
             index,
-            plans,
+            specs,
             control,
             is_live: false,
             never_ends: false,
@@ -69,14 +69,14 @@ impl Reader {
         Error::Read { index: self.index, name: self.name.clone(), reason }
     }
 
-    /// Starts the first plan that gives a frame.
+    /// Starts the first spec that gives a frame.
     pub fn connect(&mut self) -> Checked<()> {
         let mut reasons = Vec::new();
-        for index in 0..self.plans.len() {
+        for index in 0..self.specs.len() {
             self.pipeline = None;
             match self.start(index) {
                 Ok(()) => {
-                    self.plans[..=index].rotate_right(1);
+                    self.specs[..=index].rotate_right(1);
                     return Ok(());
                 }
                 Err(reason) => reasons.push(reason),
@@ -87,9 +87,9 @@ impl Reader {
         Err(reasons.join("; "))
     }
 
-    fn start(&mut self, plan: usize) -> Checked<()> {
+    fn start(&mut self, spec: usize) -> Checked<()> {
         self.warnings.clear();
-        let pipeline = Pipeline::start(self.api, &self.plans[plan])?;
+        let pipeline = Pipeline::start(self.api, &self.specs[spec])?;
         self.is_live |= pipeline.is_live;
         self.pipeline = Some(pipeline);
         let first = self.pull(FIRST_FRAME)?.ok_or("it holds no video")?;

@@ -58,7 +58,7 @@ pub struct Detect {
 }
 
 impl Detect {
-    /// Does it.
+    /// Finds the objects in each frame of the input, and writes the results.
     pub fn run(self) -> Result<()> {
         if !self.media.has_input() || !self.network.has_model() {
             return usage("give an INPUT, and a detector as --model");

@@ -95,7 +95,7 @@ pub(super) fn detection_output(layer: &mut Layer) -> Tops {
     let known = priors.known.as_ref().ok_or("its priors must be constant, as PriorBox's are")?;
 
     let boxes = decode(layer, fields, &sizes, offsets.value, &known.values())?;
-    let [boxes, scores] = offer(layer, fields, &sizes, [boxes, scores.value])?;
+    let [boxes, scores] = record_nms(layer, fields, &sizes, [boxes, scores.value])?;
     let boxes = layer.graph.reshape(boxes, &[-1, 4]);
     let (scores, boxes) = candidates(layer, &sizes, scores, boxes)?;
     let survivors = suppress(layer, fields, &sizes, scores, boxes)?;
@@ -160,7 +160,7 @@ fn decode(
 }
 
 /// Names the boxes and the scores, and records the settings, so that a detector can do the rest.
-fn offer(
+fn record_nms(
     layer: &mut Layer,
     fields: Fields,
     sizes: &Sizes,

@@ -62,7 +62,7 @@ struct Decode {
 #[repr(C)]
 struct Masks {
     coefficients: View,
-    planes: View,
+    prototypes: View,
     counts: CUdeviceptr,
     kept: CUdeviceptr,
     masks: CUdeviceptr,
@@ -70,7 +70,7 @@ struct Masks {
     limit: i32,
     channels: i32,
     size: [i32; 2],
-    plane_size: [i32; 2],
+    prototype_size: [i32; 2],
 }
 
 /// Batches take turns with its memory, on one stream.
@@ -183,21 +183,21 @@ impl Kernels {
             self.find_candidates.launch(batch.stream, [blocks, frames], [THREADS, 1], &job)?;
             self.select_boxes.launch(batch.stream, [frames, 1], [THREADS, 1], &job)?;
         }
-        let Some(planes) = layout.planes else { return Ok(()) };
+        let Some(prototypes) = layout.prototypes else { return Ok(()) };
         let masks = Masks {
             coefficients: view(layout.extras),
-            planes: view(planes.view),
+            prototypes: view(prototypes.view),
             counts: job.counts,
             kept: job.kept,
             masks: job.answers + (size_of::<u32>() * task.masks_start()) as CUdeviceptr,
             answer_words: job.answer_words,
             limit: job.limit,
-            channels: planes.channels as i32,
+            channels: prototypes.channels as i32,
             size: task.size.map(|side| side as i32),
-            plane_size: planes.size.map(|side| side as i32),
+            prototype_size: prototypes.size.map(|side| side as i32),
         };
         let blocks = tiles(masks.size).iter().product();
-        // SAFETY: as above, and the planes are no larger than the input.
+        // SAFETY: as above, and the prototypes are no larger than the input.
         unsafe { self.make_masks.launch(batch.stream, [blocks, frames], TILE, &masks) }
     }
 }

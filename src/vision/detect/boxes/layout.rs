@@ -5,7 +5,7 @@ use nvinfer_model::suppression::Origin;
 
 use crate::error::Result;
 use crate::vision::detect::{DetectorConfig, Family};
-use crate::vision::network::{Scores, refuse};
+use crate::vision::network::{OutputInfo, refuse};
 
 /// Some of one output's values, by anchor and channel.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,14 +36,14 @@ impl View {
 #[repr(i32)]
 pub enum Activation {
     #[default]
-    AsTheyAre,
+    Identity,
     Sigmoid,
     Softmax,
 }
 
-/// The planes that a mask is a weighted sum of. Their "anchors" are their cells.
+/// The prototype masks, of which each mask is a weighted sum. Their "anchors" are their cells.
 #[derive(Clone, Copy, Debug)]
-pub struct Planes {
+pub struct Prototypes {
     pub view: View,
     pub channels: usize,
     pub size: [usize; 2],
@@ -78,7 +78,7 @@ pub struct Layout {
     pub extras: View,
     /// The number of keypoints, and of values for each.
     pub points: [usize; 2],
-    pub planes: Option<Planes>,
+    pub prototypes: Option<Prototypes>,
 }
 
 /// The stride, columns and rows of each level of a YOLO, if they can have `cells` in all.
@@ -91,7 +91,7 @@ pub fn yolo_grid(size: [usize; 2], cells: usize) -> Option<Vec<[usize; 3]>> {
 
 impl Layout {
     /// For an input of this width and height.
-    pub fn new(config: &DetectorConfig, outputs: &[Scores], size: [usize; 2]) -> Result<Self> {
+    pub fn new(config: &DetectorConfig, outputs: &[OutputInfo], size: [usize; 2]) -> Result<Self> {
         use Family::*;
         let axes = Vec::from_iter(outputs.iter().map(|output| &*output.axes));
         let base = Layout { factors: [1.0; 4], classes: 1, ..Layout::default() };
@@ -133,11 +133,11 @@ fn yolo(
     axes: &[&[usize]],
     size: [usize; 2],
 ) -> Option<Layout> {
-    let ([first, second], planes) = match *axes {
+    let ([first, second], prototypes) = match *axes {
         [&[first, second]] => ([first, second], None),
         [&[first, second], &[channels, height, width]] if width <= size[0] && height <= size[1] => {
             let view = View::columns(1, width * height);
-            ([first, second], Some(Planes { view, channels, size: [width, height] }))
+            ([first, second], Some(Prototypes { view, channels, size: [width, height] }))
         }
         _ => return None,
     };
@@ -147,10 +147,11 @@ fn yolo(
         _ => (View::rows(0, second), first, second),
     };
     let unstated = (is_end_to_end && width == 6 + 17 * 3).then_some([17, 3]);
-    let points = config.points.or(unstated).filter(|_| planes.is_none()).unwrap_or_default();
-    let more = planes.map_or(points[0] * points[1], |planes| planes.channels);
+    let points = config.points.or(unstated).filter(|_| prototypes.is_none()).unwrap_or_default();
+    let more = prototypes.map_or(points[0] * points[1], |prototypes| prototypes.channels);
     let lead = width.checked_sub(more).filter(|_| points[0] == 0 || [2, 3].contains(&points[1]))?;
-    let base = Layout { anchors, boxes: table, extras: table.from(lead), points, planes, ..base };
+    let base =
+        Layout { anchors, boxes: table, extras: table.from(lead), points, prototypes, ..base };
     if is_end_to_end {
         return (lead == 6).then(|| Layout {
             scores: table.from(4),

@@ -38,8 +38,8 @@ impl Merging {
 const HEADER: usize = 2;
 /// The words of a row before its keypoints: four sides, the score and the class.
 const ROW: usize = 6;
-/// The fewest rows of an answer whose boxes grow.
-const GROWING_ROOM: usize = 1000;
+/// How many clusters the kernel keeps, at least, before the host picks the best.
+const MIN_CLUSTERS: usize = 1000;
 
 /// Its answer is the header, room for `limit` rows, and then for as many masks.
 pub(super) struct Boxes {
@@ -48,7 +48,7 @@ pub(super) struct Boxes {
     size: [usize; 2],
     stated_classes: Option<usize>,
     options: Options,
-    /// The most objects to give, where `options` makes room for more.
+    /// The user's limit on objects. `options.limit` is the kernel's, which may be higher.
     most: usize,
     kernels: Option<gpu::Kernels>,
 }
@@ -85,7 +85,7 @@ impl Boxes {
     }
 
     fn mask_words(&self) -> usize {
-        self.layout.planes.map_or(0, |_| self.size[0].div_ceil(32) * self.size[1])
+        self.layout.prototypes.map_or(0, |_| self.size[0].div_ceil(32) * self.size[1])
     }
 
     fn masks_start(&self) -> usize {
@@ -120,8 +120,8 @@ impl Task for Boxes {
 
 impl Decoding for Boxes {
     fn configure(&mut self, options: &Options) -> Result<()> {
-        // Boxes that grow are found in the tensor's order, so the best may come last.
-        let (most, room) = (options.limit, if options.merging.grows() { GROWING_ROOM } else { 0 });
+        // Clusters form in the tensor's order, not by score, so the best may come last.
+        let (most, room) = (options.limit, if options.merging.grows() { MIN_CLUSTERS } else { 0 });
         let options = &Options { limit: most.max(room), ..options.clone() };
         if i32::try_from(size_of::<u32>() * self.answer_words(options.limit)).is_err() {
             return invalid("max_objects", format!("{} such masks take over 2 GiB", options.limit));
@@ -152,7 +152,7 @@ impl Decoding for Boxes {
             };
             object.keypoints =
                 values[ROW..].chunks(self.layout.points[1].max(1)).map(point).collect();
-            if self.layout.planes.is_some() {
+            if self.layout.prototypes.is_some() {
                 let bits = &words[self.masks_start() + index * self.mask_words()..];
                 object.mask = Some(Mask::cut(bits, self.size, object.bounds, answer.mapping)?);
             }

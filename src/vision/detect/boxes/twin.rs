@@ -3,7 +3,7 @@
 
 use std::array;
 
-use super::layout::{Activation, Layout, Planes, View};
+use super::layout::{Activation, Layout, Prototypes, View};
 use super::{Boxes, HEADER, Merging, ROW};
 use crate::vision::detect::object::{area, iou, shared_area, shared_sides};
 use crate::vision::detect::options::Options;
@@ -20,8 +20,8 @@ fn at(outputs: &[Vec<f32>], view: View, anchor: usize, channel: usize) -> f32 {
     outputs[view.output][view.start + anchor * view.strides[0] + channel * view.strides[1]]
 }
 
-/// The classes that an anchor offers, with their scores.
-fn offers(layout: &Layout, outputs: &[Vec<f32>], anchor: usize) -> Vec<(usize, f32)> {
+/// An anchor's candidate classes, with their scores.
+fn scored_classes(layout: &Layout, outputs: &[Vec<f32>], anchor: usize) -> Vec<(usize, f32)> {
     let raw = |class: usize| at(outputs, layout.scores, anchor, class);
     if let Some(labels) = layout.labels {
         let class = at(outputs, labels, anchor, 0);
@@ -29,15 +29,15 @@ fn offers(layout: &Layout, outputs: &[Vec<f32>], anchor: usize) -> Vec<(usize, f
     }
     let classes = (0..layout.classes).filter(|&class| Some(class) != layout.background);
     let values = classes.map(|class| (class, raw(class)));
-    let mut offers = match layout.takes_every_class {
+    let mut candidates = match layout.takes_every_class {
         true => Vec::from_iter(values),
         false => {
             Vec::from_iter(values.reduce(|best, next| if next.1 > best.1 { next } else { best }))
         }
     };
-    for (_, value) in &mut offers {
+    for (_, value) in &mut candidates {
         *value = match layout.activation {
-            Activation::AsTheyAre => *value,
+            Activation::Identity => *value,
             Activation::Sigmoid => 1.0 / (1.0 + (-*value).exp()),
             Activation::Softmax => {
                 let highest = (0..layout.classes).map(raw).fold(f32::NEG_INFINITY, f32::max);
@@ -47,7 +47,7 @@ fn offers(layout: &Layout, outputs: &[Vec<f32>], anchor: usize) -> Vec<(usize, f
             }
         } * layout.objectness.map_or(1.0, |view| at(outputs, view, anchor, 0));
     }
-    offers
+    candidates
 }
 
 fn bounds(layout: &Layout, outputs: &[Vec<f32>], anchor: usize, class: usize) -> [f32; 4] {
@@ -69,8 +69,8 @@ fn bounds(layout: &Layout, outputs: &[Vec<f32>], anchor: usize, class: usize) ->
     }
 }
 
-/// Whether `kept` hides `next`, or takes it in.
-fn claims(options: &Options, kept: &Found, next: &Found) -> bool {
+/// Whether `kept` suppresses `next`, or grows to include it.
+fn absorbs(options: &Options, kept: &Found, next: &Found) -> bool {
     let (a, b) = (kept.bounds, next.bounds);
     (kept.class == next.class || options.across_classes)
         && match options.merging {
@@ -98,7 +98,7 @@ fn select(layout: &Layout, options: &Options, mut candidates: Vec<Found>) -> Vec
                 continue;
             }
         }
-        match kept.iter_mut().find(|kept| claims(options, kept, &next)) {
+        match kept.iter_mut().find(|kept| absorbs(options, kept, &next)) {
             Some(first) if options.merging.grows() => {
                 let outermost = [f32::min, f32::min, f32::max, f32::max];
                 first.bounds =
@@ -121,21 +121,27 @@ fn between(pixel: usize, pixels: usize, cells: usize) -> (usize, usize, f32) {
     (low, (low + 1).min(cells - 1), position - low as f32)
 }
 
-fn mask(task: &Boxes, planes: Planes, outputs: &[Vec<f32>], found: &Found, bits: &mut [u32]) {
-    let mut sums = vec![None; planes.size[0] * planes.size[1]];
+fn mask(
+    task: &Boxes,
+    prototypes: Prototypes,
+    outputs: &[Vec<f32>],
+    found: &Found,
+    bits: &mut [u32],
+) {
+    let mut sums = vec![None; prototypes.size[0] * prototypes.size[1]];
     let mut sum = |column: usize, row: usize| -> f32 {
-        let cell = row * planes.size[0] + column;
+        let cell = row * prototypes.size[0] + column;
         let term = |channel| {
             at(outputs, task.layout.extras, found.anchor, channel)
-                * at(outputs, planes.view, cell, channel)
+                * at(outputs, prototypes.view, cell, channel)
         };
-        *sums[cell].get_or_insert_with(|| (0..planes.channels).map(term).sum())
+        *sums[cell].get_or_insert_with(|| (0..prototypes.channels).map(term).sum())
     };
     let within = |axis: usize| {
         let range = found.bounds[axis]..found.bounds[axis + 2];
         let pixels = (0..task.size[axis]).filter(move |&pixel| range.contains(&(pixel as f32)));
         Vec::from_iter(
-            pixels.map(|pixel| (pixel, between(pixel, task.size[axis], planes.size[axis]))),
+            pixels.map(|pixel| (pixel, between(pixel, task.size[axis], prototypes.size[axis]))),
         )
     };
     let (columns, mix) = (within(0), |a: f32, b: f32, share: f32| a * (1.0 - share) + b * share);
@@ -156,7 +162,7 @@ pub fn decode(task: &Boxes, outputs: &[Vec<f32>], answer: &mut [u32]) {
         let is_fraction =
             layout.labels.is_some_and(|view| at(outputs, view, anchor, 0).fract() != 0.0);
         answer[1] |= u32::from(is_fraction && at(outputs, layout.scores, anchor, 0) > 0.0);
-        for (class, score) in offers(layout, outputs, anchor) {
+        for (class, score) in scored_classes(layout, outputs, anchor) {
             if score > thresholds[class.min(thresholds.len() - 1)] {
                 let bounds = bounds(layout, outputs, anchor, class);
                 candidates.push(Found { bounds, score: score.max(0.0) + 0.0, class, anchor });
@@ -174,8 +180,8 @@ pub fn decode(task: &Boxes, outputs: &[Vec<f32>], answer: &mut [u32]) {
         for (channel, word) in row[ROW..].iter_mut().enumerate() {
             *word = at(outputs, layout.extras, found.anchor, channel).to_bits();
         }
-        if let Some(planes) = layout.planes {
-            mask(task, planes, outputs, found, &mut masks[index * task.mask_words()..]);
+        if let Some(prototypes) = layout.prototypes {
+            mask(task, prototypes, outputs, found, &mut masks[index * task.mask_words()..]);
         }
     }
 }

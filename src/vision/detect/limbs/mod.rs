@@ -76,7 +76,7 @@ impl Limbs {
             [&[parts, height @ (3..), width @ (3..)], &[fields, ref rest @ ..]]
                 if !is_openpose && *rest == [height, width] =>
             {
-                let skeleton = config.skeleton.clone().unwrap_or_else(Skeleton::with_a_neck);
+                let skeleton = config.skeleton.clone().unwrap_or_else(Skeleton::trt_pose_body);
                 if (skeleton.points, 2 * skeleton.links().len()) != (parts, fields) {
                     let reason = format!(
                         "the model needs one of {parts} keypoints and {} links",

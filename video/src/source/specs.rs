@@ -9,17 +9,21 @@ use super::{Flip, SourceOptions};
 use crate::Codec;
 use crate::address::Address;
 use crate::error::Checked;
-use crate::gst::{ADDRESSED, APP_SINK, Plan, Sample};
+use crate::gst::{ADDRESSED, APP_SINK, PipelineSpec, Sample};
 
 const PATTERNS: [&str; 6] = ["smpte", "ball", "snow", "black", "white", "red"];
 const CAMERA_SIZE: [u16; 2] = [1280, 720];
 
 /// The ways to read `address`, from the best down. A Jetson decodes into memory of its own.
-pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Checked<Vec<Plan>> {
+pub fn specs(
+    address: &Address,
+    options: &SourceOptions,
+    is_jetson: bool,
+) -> Checked<Vec<PipelineSpec>> {
     let ([width, height], rate) = (options.size.unwrap_or(CAMERA_SIZE), options.rate.unwrap_or(30));
     let mode = format!("width={width},height={height},framerate={rate}/1");
     let latency = options.latency.map_or(10, |latency| latency.as_millis().min(60_000));
-    let (mut texts, mut pipe) = (Vec::new(), None);
+    let (mut properties, mut pipe) = (Vec::new(), None);
     let heads = match address {
         // `filesrc` cannot be stopped while it waits for a pipe.
         Address::File(path) if !path.is_file() && path.exists() => {
@@ -27,11 +31,11 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
             vec![format!("fdsrc fd={}", file.as_raw_fd())]
         }
         Address::File(path) => {
-            texts.push((c"location", path.as_os_str().as_bytes().to_vec()));
+            properties.push((c"location", path.as_os_str().as_bytes().to_vec()));
             vec![format!("filesrc {ADDRESSED}")]
         }
         Address::Camera(path) => {
-            texts.push((c"device", path.as_os_str().as_bytes().to_vec()));
+            properties.push((c"device", path.as_os_str().as_bytes().to_vec()));
             camera_caps(options, &mode)?
                 .iter()
                 .map(|caps| format!("v4l2src {ADDRESSED} ! {caps}"))
@@ -44,8 +48,8 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
             vec![format!("nvarguscamerasrc sensor-id={index} ! video/x-raw(memory:NVMM),{mode}")]
         }
         Address::Rtsp { url, login } => {
-            texts.push((c"location", url.clone().into()));
-            texts.extend(
+            properties.push((c"location", url.clone().into()));
+            properties.extend(
                 login
                     .iter()
                     .flat_map(|login| [c"user-id", c"user-pw"].into_iter().zip(login.clone())),
@@ -63,7 +67,7 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
             let codec = options
                 .codec
                 .ok_or("an RTP stream does not tell its codec, so that must be given")?;
-            texts.extend((!host.is_empty()).then(|| (c"address", host.clone().into())));
+            properties.extend((!host.is_empty()).then(|| (c"address", host.clone().into())));
             let caps = format!(
                 "application/x-rtp,media=video,clock-rate=90000,encoding-name={}",
                 codec.in_rtp().0
@@ -89,7 +93,7 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
     let is_raw = matches!(address, Address::Camera(_) | Address::Test(_));
     let ways: &[bool] =
         if is_jetson && !is_raw && !options.software { &[true, false] } else { &[false] };
-    let plan = |head: &String, in_hardware: bool| {
+    let spec = |head: &String, in_hardware: bool| {
         let decoder = match (address, options.software) {
             (Address::Csi(_), _) => "queue max-size-buffers=1",
             (_, false) => "decodebin caps=video/x-raw(ANY) expose-all-streams=false",
@@ -102,11 +106,11 @@ pub fn plans(address: &Address, options: &SourceOptions, is_jetson: bool) -> Che
             "{head} ! {decoder} ! {} ! {APP_SINK}",
             conversion(options.flip, size, in_hardware)
         );
-        Plan { description, texts: texts.clone(), _pipe: pipe.clone() }
+        PipelineSpec { description, properties: properties.clone(), _pipe: pipe.clone() }
     };
     Ok(heads
         .iter()
-        .flat_map(|head| ways.iter().map(|&in_hardware| plan(head, in_hardware)))
+        .flat_map(|head| ways.iter().map(|&in_hardware| spec(head, in_hardware)))
         .collect())
 }
 
@@ -157,14 +161,14 @@ mod tests {
     fn a_jetson_tries_its_hardware_first_and_no_address_is_in_a_description() {
         let options = SourceOptions::new().flip(Flip::Rotate180);
         for address in ["a ! secret.mp4", "rtsp://ann:secret@camera/secret"] {
-            let plans = plans(&Address::parse(address.as_ref()).unwrap(), &options, true).unwrap();
+            let specs = specs(&Address::parse(address.as_ref()).unwrap(), &options, true).unwrap();
             assert!(
-                plans[0].description.contains("flip-method=2")
-                    && !plans[1].description.contains("nvvidconv")
+                specs[0].description.contains("flip-method=2")
+                    && !specs[1].description.contains("nvvidconv")
             );
-            assert!(plans.iter().all(|plan| !plan.description.contains("secret")));
+            assert!(specs.iter().all(|spec| !spec.description.contains("secret")));
         }
-        let csi = plans(&Address::Csi(1), &options.software(true), true).unwrap();
+        let csi = specs(&Address::Csi(1), &options.software(true), true).unwrap();
         assert!(
             csi[0].description.contains("sensor-id=1") && csi[0].description.contains("nvvidconv")
         );
