@@ -83,9 +83,10 @@ impl NetworkFlags {
 
     /// The files that these flags name.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.model, &self.prototxt, &self.labels, &self.calibration, &self.preprocess.mean_file]
-            .into_iter()
-            .flatten()
+        // `--labels coco` names no file.
+        let labels = self.labels.iter().filter(|path| path.is_file());
+        let others = [&self.model, &self.prototxt, &self.calibration, &self.preprocess.mean_file];
+        others.into_iter().flatten().chain(labels)
     }
 
     /// Those of `--labels`. COCO's classes are numbered `by_id`, or from 0 with no gaps.

@@ -108,6 +108,8 @@ fn detect_writes_pictures_and_json_lines() -> Outcome {
     folder
         .trt("detect a.png --network rows.onnx --reference --family yolo-end-to-end --labels coco")
         .prints(&["1 bicycle"]);
+    folder.trt("detect a.png coco --model yolo.onnx --reference --labels coco").succeeds();
+    assert!(folder.path("coco/a.png").is_file());
     Ok(())
 }
 
